@@ -1,0 +1,40 @@
+"""TensorRT plugins for the nodes of the ONNX domain "trtmend"."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from types import ModuleType
+
+__all__ = ["register"]
+
+
+def register(bindings: ModuleType | None = None) -> None:
+    """Registers the plugins with standard TensorRT. Calling it again does nothing.
+
+    `bindings` is the TensorRT module to use instead of `tensorrt`, such as the lean runtime.
+    Raises ImportError where standard TensorRT or NVRTC is missing, and ValueError for TensorRT-RTX.
+    """
+    try:
+        trt = bindings or import_module("tensorrt")
+    except ImportError as error:
+        raise ImportError(
+            "the plugins need standard TensorRT 10.7 or later, as TensorRT-RTX takes none: "
+            "pip install 'trtmend[tensorrt,plugins]'"
+        ) from error
+    # Some packages install TensorRT-RTX under the name tensorrt, so the imported module is checked too.
+    if trt.__name__.startswith("tensorrt_rtx"):
+        raise ValueError("TensorRT-RTX takes no plugins: it aborts the process when a node matches one")
+
+    # Without this, a missing compiler would first show in the middle of a build.
+    try:
+        import_module("cuda.bindings.nvrtc").nvrtcVersion()
+    except (ImportError, RuntimeError) as error:
+        raise ImportError("the plugins need NVRTC to compile their kernels: pip install 'trtmend[plugins]'") from error
+
+    from trtmend_plugins.adapter import NAMESPACE, creators
+
+    registry = trt.get_plugin_registry()
+    registered = registry.all_creators
+    for creator in creators(trt):
+        if creator not in registered and not registry.register_creator(creator, NAMESPACE):
+            raise RuntimeError(f"another plugin is already registered as {NAMESPACE}::{creator.name}")
