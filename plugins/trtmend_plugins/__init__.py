@@ -31,10 +31,6 @@ def register(bindings: ModuleType | None = None) -> None:
     except (ImportError, RuntimeError) as error:
         raise ImportError("the plugins need NVRTC to compile their kernels: pip install 'trtmend[plugins]'") from error
 
-    from trtmend_plugins.adapter import NAMESPACE, creators
+    from trtmend_plugins.adapter import registered_creators
 
-    registry = trt.get_plugin_registry()
-    registered = registry.all_creators
-    for creator in creators(trt):
-        if creator not in registered and not registry.register_creator(creator, NAMESPACE):
-            raise RuntimeError(f"another plugin is already registered as {NAMESPACE}::{creator.name}")
+    registered_creators(trt)

@@ -26,10 +26,8 @@ OPERATIONS = (BroadcastMul, ColwiseMul, BroadcastExpand, ResizeNearest, ResizeAn
 
 def _field_arrays(operation: Operation) -> dict[str, np.ndarray]:
     """The attributes in the types that the ONNX parser gives them."""
-    return {
-        field.name: np.array(getattr(operation, field.name), np.int32 if field.type == "int" else np.float32, ndmin=1)
-        for field in dataclasses.fields(operation)
-    }
+    values = dataclasses.asdict(operation).items()
+    return {name: np.array(each, np.int32 if isinstance(each, int) else np.float32, ndmin=1) for name, each in values}
 
 
 def _plugin_fields(trt: Any, operation: Operation) -> list[Any]:
@@ -145,8 +143,8 @@ def _plugin_class(trt: Any) -> type:
 
 
 @cache
-def creators(trt: Any) -> list[Any]:
-    """One creator for each operation. The registry does not own them: this cache keeps them alive."""
+def registered_creators(trt: Any) -> list[Any]:
+    """Registers a creator for each operation, once. The registry does not own them: the cache keeps them alive."""
     plugin_class = _plugin_class(trt)
 
     class Creator(trt.IPluginCreatorV3One):
@@ -163,4 +161,8 @@ def creators(trt: Any) -> list[Any]:
         def create_plugin(self, name: str, fields: Iterable[Any] | None, phase: Any) -> Any:
             return plugin_class(_with_fields(self._defaults, fields or ()))
 
-    return [Creator(operation()) for operation in OPERATIONS]
+    creators = [Creator(operation()) for operation in OPERATIONS]
+    for creator in creators:
+        if not trt.get_plugin_registry().register_creator(creator, NAMESPACE):
+            raise RuntimeError(f"another plugin is already registered as {NAMESPACE}::{creator.name}")
+    return creators
