@@ -167,7 +167,7 @@ def measure(torch: Any, trt: Any, work: Work) -> dict[str, float]:
     # A copy reads and writes each byte, so half as many make the same traffic.
     source, copy = (output.new_empty((work.bytes_read + output.nbytes) // 2, dtype=torch.uint8) for _ in range(2))
     torch.compiler.reset()
-    calls = {
+    calls: dict[str, Callable[[], object]] = {
         "plugin": enqueue,
         "eager": partial(work.eager, *work.inputs),
         "compiled": partial(torch.compile(lambda *inputs: work.eager(*inputs), dynamic=False), *work.inputs),
