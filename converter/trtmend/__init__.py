@@ -1,0 +1,39 @@
+"""Repairs ONNX models that TensorRT refuses or miscomputes, builds the engine, and verifies it."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from trtmend.errors import ConversionError, MismatchError, TrtmendError, UnavailableError, UsageError
+
+if TYPE_CHECKING:
+    from trtmend.api import bench, check, compare, convert, rewrite
+    from trtmend.results import Finding, Report
+    from trtmend.rules.rule import Site, rule
+
+__all__ = [
+    "ConversionError",
+    "Finding",
+    "MismatchError",
+    "Report",
+    "Site",
+    "TrtmendError",
+    "UnavailableError",
+    "UsageError",
+    "bench",
+    "check",
+    "compare",
+    "convert",
+    "rewrite",
+    "rule",
+]
+
+_HOMES = {"Finding": "results", "Report": "results", "Site": "rules.rule", "rule": "rules.rule"}
+
+
+def __getattr__(name: str) -> Any:
+    """Imports on first use, so that `trtmend --help` does not wait for ONNX."""
+    if name not in __all__:
+        raise AttributeError(f"module 'trtmend' has no attribute '{name}'")
+    return getattr(importlib.import_module(f"trtmend.{_HOMES.get(name, 'api')}"), name)

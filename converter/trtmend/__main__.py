@@ -1,0 +1,3 @@
+from trtmend.cli import main
+
+main()

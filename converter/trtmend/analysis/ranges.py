@@ -1,0 +1,71 @@
+"""Proofs about sizes that may draw on the user's shape ranges."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from trtmend.analysis import dims
+from trtmend.analysis.dims import Atom, Dim, Interval
+
+MAX_ENUMERATED = 1 << 16
+
+
+@dataclass
+class Ranges:
+    sizes: dict[Atom, tuple[int, int, int]] = field(default_factory=dict)  # min, opt, max
+    relied_on: bool = False  # set by a proof that does not hold for every size
+    _cache: dict[Dim, Interval] = field(default_factory=dict)
+
+    def constant(self, dim: Dim) -> int | None:
+        """The one value that `dim` takes, if that can be proved."""
+        if isinstance(dim, int):
+            return dim
+        low, high = self.bounds(dim)
+        if low != high:
+            return None
+        self.relied_on = True
+        return int(low)
+
+    def equal(self, a: Dim, b: Dim) -> bool:
+        return a == b or self.constant(a - b) == 0
+
+    def at_least(self, a: Dim, b: Dim) -> bool:
+        if dims.bounds(a - b)[0] >= 0:
+            return True
+        proved = self.bounds(a - b)[0] >= 0
+        self.relied_on |= proved
+        return proved
+
+    def bounds(self, dim: Dim) -> Interval:
+        if dim not in self._cache:
+            self._cache[dim] = self._enumerate(dim) or dims.bounds(
+                dim, {symbol: (low, high) for symbol, (low, _, high) in self.sizes.items()}
+            )
+        return self._cache[dim]
+
+    def _enumerate(self, dim: Dim) -> Interval | None:
+        """Exact bounds from trying every size, which sees through the rounding that intervals blur."""
+        symbols = list(dims.symbols(dim))
+        if not symbols or not all(symbol in self.sizes for symbol in symbols):
+            return None
+        spans = [range(self.sizes[symbol][0], self.sizes[symbol][2] + 1) for symbol in symbols]
+        if math.prod(map(len, spans)) > MAX_ENUMERATED:
+            return None
+        grids = np.meshgrid(*(np.arange(span.start, span.stop, dtype=np.int64) for span in spans), sparse=True)
+        values = dims.evaluate(dim, dict(zip(symbols, grids, strict=True)))
+        return int(np.min(values)), int(np.max(values))
+
+    def points(self) -> dict[str, dict[Atom, int]]:
+        """The size of each input dimension at the min, opt and max shapes."""
+        return {
+            point: {symbol: sizes[position] for symbol, sizes in self.sizes.items()}
+            for position, point in enumerate(("min", "opt", "max"))
+        }
+
+
+def value_at(dim: Dim, sizes: dict[Atom, int]) -> int | None:
+    """The value of `dim` for these input sizes, if they settle it."""
+    return int(dims.evaluate(dim, dict(sizes))) if dims.symbols(dim) <= sizes.keys() else None

@@ -1,0 +1,114 @@
+"""The command line: a thin layer over the library's verbs."""
+
+import inspect
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from trtmend.cli import flags as groups
+from trtmend.cli.values import repeat_flags
+
+app = typer.Typer(
+    help="Repairs ONNX models that TensorRT refuses or miscomputes, builds the engine, and verifies it.",
+    epilog="Exit codes: 0 done, 1 outputs differ, 2 bad usage or input, 3 cannot be converted, 4 no GPU or TensorRT.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+)
+
+Model = Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX model (.onnx, or .onnxtxt in text syntax).")]
+
+
+def _command(*extra: inspect.Parameter) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Registers a command whose `**flags` are the shared groups and `extra`."""
+
+    def register(function: Callable[..., None]) -> Callable[..., None]:
+        own = [p for p in inspect.signature(function).parameters.values() if p.kind != p.VAR_KEYWORD]
+        shared = [*groups.SHAPES, *groups.REWRITING, *groups.VERIFYING, *extra, *groups.BUILDING, *groups.REPORTS]
+        function.__signature__ = inspect.Signature([*own, *shared])  # type: ignore[attr-defined]
+        return app.command()(function)
+
+    return register
+
+
+def _run(context: typer.Context, paths: list[Path | None], flags: dict[str, Any], **options: Any) -> None:
+    from trtmend.cli.run import run
+
+    raise typer.Exit(run(context.info_name or "", paths, flags, options, context.obj))
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(f"trtmend {version('trtmend')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _top(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
+) -> None:
+    pass
+
+
+@_command(*groups.NO_VERIFY)
+def check(context: typer.Context, model: Model, **flags: Any) -> None:
+    """Say what TensorRT would refuse or get wrong, and the fix. Writes nothing."""
+    _run(context, [model], flags)
+
+
+@_command(*groups.NO_VERIFY)
+def rewrite(
+    context: typer.Context,
+    model: Model,
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="OUT.onnx")],
+    **flags: Any,
+) -> None:
+    """Rewrite and verify. The result is standard ONNX that trtexec can build."""
+    _run(context, [model, output], flags)
+
+
+@_command(*groups.NO_VERIFY, *groups.REQUIRE_GPU, *groups.SAVE_ONNX)
+def convert(
+    context: typer.Context,
+    model: Model,
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="OUT.engine")],
+    **flags: Any,
+) -> None:
+    """Rewrite, verify, build, and compare the engine if there is a GPU."""
+    _run(context, [model, output], flags)
+
+
+@_command(*groups.REQUIRE_GPU)
+def compare(
+    context: typer.Context,
+    model: Model,
+    candidate: Annotated[
+        Path | None, typer.Argument(help="An .onnx file or an engine. Without it, MODEL is converted first.")
+    ] = None,
+    **flags: Any,
+) -> None:
+    """The accuracy gate: fail unless CANDIDATE computes what MODEL computes."""
+    _run(context, [model, candidate], flags)
+
+
+@_command(*groups.NO_VERIFY)
+def bench(
+    context: typer.Context,
+    model: Model,
+    runs: Annotated[int, typer.Option(help="Timed runs, after warm-up.")] = 200,
+    **flags: Any,
+) -> None:
+    """Engine latency, beside the stock engine's where that builds."""
+    _run(context, [model], flags, runs=runs)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    words = sys.argv[1:] if arguments is None else arguments
+    app(repeat_flags(words), prog_name="trtmend", obj=words)

@@ -1,0 +1,116 @@
+"""The flags, in groups that commands share, and their translation into the library's options."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import typer
+
+from trtmend.cli import values
+from trtmend.errors import UsageError
+
+Repeated = list[str] | None
+
+
+def _group(*rows: tuple[str, Any, str, str]) -> list[inspect.Parameter]:
+    """Each row is: spellings, type, what to call the value, help."""
+    return [
+        inspect.Parameter(
+            spellings.split()[0].removeprefix("--").replace("-", "_"),
+            inspect.Parameter.KEYWORD_ONLY,
+            annotation=kind,
+            default=typer.Option(
+                False if kind is bool else None,
+                *spellings.split(),
+                metavar=metavar or None,
+                help=text,
+                show_default=False,
+            ),
+        )
+        for spellings, kind, metavar, text in rows
+    ]
+
+
+SHAPES = _group(
+    ("--min-shapes --minShapes --trt-min-shapes", Repeated, "SHAPES", "The smallest shapes, as x:1x3x8x8,y:1x4."),
+    ("--opt-shapes --optShapes --trt-opt-shapes", Repeated, "SHAPES", "The shapes to optimise for."),
+    ("--max-shapes --maxShapes --trt-max-shapes", Repeated, "SHAPES", "The largest shapes."),
+    ("--shapes --input-shapes", Repeated, "SHAPES", "One shape for min, opt and max."),
+    ("--dim", Repeated, "NAME=MIN:OPT:MAX", "The range of a named dimension, in every input that has it."),
+    (
+        "--shape-values",
+        Repeated,
+        "NAME=MIN:OPT:MAX",
+        "The values of an input that sets sizes, as size=8x8:32x32:64x64.",
+    ),
+)
+REWRITING = _group(
+    ("--set", Repeated, "NAME=VALUE", "Fix an input to a constant and remove it."),
+    ("--split-on", str | None, "NAME", "One result for each value of a flag; NAME=V1,V2 for an integer."),
+    ("--plugins", str | None, "none|auto|all|NAME,…", "Which patterns become plugin nodes. Default: none."),
+    ("--fp16", bool, "", "Compute in float16; inputs and outputs keep their types."),
+    ("--bf16", bool, "", "Compute in bfloat16; inputs and outputs keep their types."),
+)
+VERIFYING = _group(
+    (
+        "--inputs --load-inputs",
+        list[Path] | None,
+        "PATH",
+        "Your own data: .npz, .npy folder, Polygraphy JSON, test_data_set_*.",
+    ),
+    ("--val-range", Repeated, "RANGE", "Values to generate, as [0,1] or NAME:[0,255]."),
+    ("--atol", Repeated, "TOLERANCE", "Absolute tolerance, as 1e-3 or NAME:1e-3. Default: 1e-4 plus measured noise."),
+    ("--rtol", Repeated, "TOLERANCE", "Relative tolerance. Default: 1e-3."),
+    ("--seed", int | None, "N", "Seed of the generated inputs. Default: 0."),
+    ("--save-failing", Path | None, "F.npz", "Where to save a failing feed. Default: the temporary folder."),
+)
+NO_VERIFY = _group(("--no-verify", bool, "", "Skip the comparison, and any trial build."))
+REQUIRE_GPU = _group(("--require-gpu", bool, "", "Exit 4 unless the engine is run and compared."))
+BUILDING = _group(
+    ("--backend", str | None, "auto|tensorrt|rtx", "auto: standard TensorRT where it is installed, else TensorRT-RTX."),
+    ("--workspace", str | None, "SIZE", "Scratch memory that layers may use, as 512M or 2G."),
+    ("--optimization-level --builderOptimizationLevel", int | None, "0-5", "TensorRT's optimisation level."),
+    ("--target-gpu", Repeated, "SM", "TensorRT-RTX: build for sm86, sm89, sm120, … or current."),
+    ("--timing-cache --timingCacheFile", Path | None, "FILE", "Read this timing cache, and update it."),
+    ("--tf32", bool, "", "Allow TF32 products: faster, with errors near 1e-3."),
+    ("--save-repro", Path | None, "F.onnx", "If the build fails, save a small model that fails in the same way."),
+)
+SAVE_ONNX = _group(("--save-onnx", Path | None, "F.onnx", "Also write the rewritten model."))
+REPORTS = _group(
+    ("--report", Path | None, "F.json", "The findings for programs."),
+    ("--junit", Path | None, "F.xml", "The findings for CI."),
+    ("--markdown", Path | None, "F.md", "The findings for a job summary."),
+    ("--html", Path | None, "F.html", "The findings for people, on one self-contained page."),
+    ("--verbose -v", bool, "", "List every node, not just a few for each cause."),
+)
+
+_AS_GIVEN = (
+    "split_on", "plugins", "inputs", "seed", "save_failing", "require_gpu", "backend", "optimization_level",
+    "timing_cache", "tf32", "save_repro", "save_onnx",
+)  # fmt: skip
+
+
+def to_options(flags: Mapping[str, Any]) -> dict[str, Any]:
+    def words(name: str) -> list[str]:
+        return flags.get(name) or []
+
+    if flags["fp16"] and flags["bf16"]:
+        raise UsageError("give one of --fp16 and --bf16")
+    options = {name: flags[name] for name in _AS_GIVEN if flags.get(name) is not None}
+    for name in ("min_shapes", "opt_shapes", "max_shapes", "shapes"):
+        options[name] = values.shapes(f"--{name.replace('_', '-')}", words(name))
+    return options | {
+        "dims": values.dimensions(words("dim")),
+        "shape_values": values.shape_values(words("shape_values")),
+        "fixed": values.assignments(words("set")),
+        "precision": "float16" if flags["fp16"] else "bfloat16" if flags["bf16"] else None,
+        "verify": not flags.get("no_verify"),
+        "value_ranges": values.value_ranges(words("val_range")),
+        "atol": values.tolerances("--atol", words("atol")),
+        "rtol": values.tolerances("--rtol", words("rtol")),
+        "workspace": values.byte_size(flags["workspace"]) if flags["workspace"] else None,
+        "target_gpus": [name.strip() for word in words("target_gpu") for name in word.split(",")],
+    }

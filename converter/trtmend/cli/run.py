@@ -1,0 +1,96 @@
+"""Runs a verb for the command line: progress, reports and the exit code."""
+
+from __future__ import annotations
+
+import contextlib
+import secrets
+import shlex
+import signal
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.text import Text
+
+import trtmend
+from trtmend.cli.flags import to_options
+from trtmend.errors import TrtmendError, UsageError
+from trtmend.model.files import check_writable, data_path
+from trtmend.report import FORMATS, terminal, write_report
+from trtmend.report.words import printable
+from trtmend.results import Report
+
+_QUIET_SECONDS = 5  # without a terminal, a step is logged only once the run is taking a while
+_NOT_REPLAYED = ("--inputs", "--load-inputs", "--save-failing")
+
+
+def run(verb: str, paths: list[Path | None], flags: dict[str, Any], options: dict[str, Any], words: list[str]) -> int:
+    errors = Console(stderr=True, soft_wrap=True)
+    reports: dict[str, Path] = {}
+    failure: TrtmendError | None = None
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that scratch files are removed
+    try:
+        asked = {name: flags[name] for name in FORMATS if flags[name]}
+        _check_report_paths(
+            list(asked.values()), [path for path in (*paths, flags.get("save_onnx"), *(flags["inputs"] or ())) if path]
+        )
+        reports = asked
+        options |= to_options(flags)
+        options.setdefault("save_failing", Path(tempfile.gettempdir()) / f"trtmend-failing-{secrets.token_hex(4)}.npz")
+        with _progress(errors) as progress:
+            report = getattr(trtmend, verb)(*paths, progress=progress, **options)
+    except TrtmendError as error:
+        failure = error
+        report = error.report or Report(command=verb, source=str(paths[0]), error=str(error), exit_code=error.exit_code)
+    _add_replay_commands(report, words)
+
+    if failure is None or report.exit_code in (1, 3):
+        terminal.show(report, Console(soft_wrap=True), flags["verbose"])
+    try:
+        for name, path in reports.items():
+            write_report(report, name, path)
+    except UsageError as error:
+        report.error, report.exit_code = str(error), report.exit_code or error.exit_code
+    if report.error:
+        errors.print(Text.assemble(("error: ", "bold red"), printable(report.error)))
+    return report.exit_code
+
+
+def _check_report_paths(reports: list[Path], others: list[Path]) -> None:
+    for position, path in enumerate(reports):
+        check_writable(path, {*others, *map(data_path, others)})
+        if path.resolve() in {other.resolve() for other in (*others, *reports[:position])}:
+            raise UsageError(f"'{path}' is given for two different files")
+
+
+def _add_replay_commands(report: Report, words: list[str]) -> None:
+    kept = [
+        word
+        for previous, word in zip(["", *words], words, strict=False)
+        if previous not in _NOT_REPLAYED and word.partition("=")[0] not in _NOT_REPLAYED
+    ]
+    for part in (report, *report.variants):
+        for comparison in (part.onnx_comparison, part.engine_comparison):
+            if comparison.failing_feed:
+                comparison.replay = shlex.join(["trtmend", *kept, "--inputs", comparison.failing_feed])
+
+
+@contextlib.contextmanager
+def _progress(console: Console) -> Iterator[Callable[[str], None]]:
+    if console.is_terminal:
+        with console.status("Loading") as status:
+            yield lambda step: status.update(Text(printable(step), overflow="ellipsis", no_wrap=True))
+        return
+    last_shown = time.monotonic()
+
+    def log(step: str) -> None:
+        nonlocal last_shown
+        if time.monotonic() - last_shown > _QUIET_SECONDS:
+            last_shown = time.monotonic()
+            print(f"{printable(step)} ...", file=sys.stderr, flush=True)
+
+    yield log

@@ -1,0 +1,41 @@
+"""What trtmend writes in a model's metadata: how its interface changed, and which ranges it relies on."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import onnx
+
+from trtmend.errors import UsageError
+
+KEY = "trtmend"
+VERSION = 1
+
+
+@dataclass
+class Record:
+    types: dict[str, dict[str, str]] = field(default_factory=dict)  # input or output: {"from": type, "to": type}
+    fixed: dict[str, Any] = field(default_factory=dict)  # removed input: its value
+    ranges: dict[str, dict[str, list[int]]] = field(default_factory=dict)  # input: {"min", "opt", "max": shape}
+    precision: str | None = None  # "float16" or "bfloat16", if the graph was converted to it
+
+    @classmethod
+    def read(cls, model: onnx.ModelProto) -> Record:
+        text = next((entry.value for entry in model.metadata_props if entry.key == KEY), None)
+        if text is None:
+            return cls()
+        try:
+            fields = json.loads(text)
+            if fields.pop("version") > VERSION:
+                raise UsageError("the model was written by a newer trtmend: upgrade to read it")
+            return cls(**fields)
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise UsageError(f"the model's '{KEY}' metadata is damaged: {error}") from error
+
+    def write(self, model: onnx.ModelProto) -> None:
+        if self != Record():
+            entry = next((entry for entry in model.metadata_props if entry.key == KEY), None)
+            entry = entry or model.metadata_props.add(key=KEY)
+            entry.value = json.dumps({"version": VERSION, **asdict(self)})

@@ -1,0 +1,43 @@
+"""Makes chosen nodes compute in another float type."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from trtmend.analysis.ranges import Ranges
+from trtmend.model import types
+from trtmend.model.storage import Stored
+from trtmend.rules.builder import Value
+from trtmend.rules.driver import Driver
+from trtmend.rules.rule import Outcome, Site, rule
+from trtmend.target.problem import Context
+from trtmend.verify.subject import Subject
+
+
+def apply_everywhere(subject: Subject, function: Callable[[Site], Outcome]) -> None:
+    """Run `function` once on each node that the model has now."""
+    present = set(subject.graph.walk())
+
+    @rule()
+    def change_precision(site: Site) -> Outcome:
+        return function(site) if site.node in present and not site.node.bodies else None
+
+    context = Context("rtx", Ranges(), subject.opset, subject.opset)
+    Driver(subject.graph, context, [change_precision]).run()
+
+
+def computed_in(site: Site, old: int, new: int, convert: Callable[[Value], Value]) -> list[Value]:
+    """The node with its operands converted from `old` to `new`, and its results cast back."""
+    node = site.node
+    changed: dict[str, Any] = {key: new for key in ("to", "dtype") if node.attrs.get(key) == old and not node.domain}
+    if node.kind == "ConstantOfShape" and node.outputs[0].dtype == old:
+        fill = node.attrs["value"].array if "value" in node.attrs else site.b.constant([0], old).constant
+        changed["value"] = Stored(fill.astype(types.to_numpy(new)))
+    results = site.b.like(node, [convert(x) if x.dtype == old else x for x in site.inputs], **changed)
+    return [
+        site.b.value(site.b.make("Cast", [result.tensor], 1, {"to": old}).outputs[0])
+        if before.dtype == old and before.name
+        else result
+        for result, before in zip(results, node.outputs, strict=True)
+    ]

@@ -1,0 +1,152 @@
+"""What the verbs return. `Report.to_dict` is the JSON report."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import onnx
+
+    from trtmend.model.files import Model
+
+REPORT_VERSION = 1
+PASSED, FAILED, NOT_RUN = "passed", "failed", "not run"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finding:
+    node: str
+    op: str
+    scope: str  # the branches and bodies around the node; empty in the main graph
+    source: str | None  # the exporter's file and line
+    code: str
+    cause: str
+    status: str  # "fixed", "blocked", or "kept" for a node that is passed through unjudged
+    action: str  # what was done, or what the user can do
+    rule: str | None = None
+    miscomputes: bool = False
+    standard_accepts: bool = False
+    before: str = ""
+    after: tuple[str, ...] = ()
+
+
+@dataclass(kw_only=True)
+class OutputComparison:
+    """One output, on the feed where it did worst."""
+
+    name: str
+    status: str
+    message: str = ""
+    feed: str = ""
+    max_abs_error: float = 0.0
+    max_rel_error: float = 0.0
+    position: tuple[int, ...] = ()
+    rel_position: tuple[int, ...] = ()
+    mismatch_share: float = 0.0
+    cosine_similarity: float | None = None
+    atol: float = 0.0
+    rtol: float = 0.0
+    noise: float = 0.0  # the most that measured rounding noise added to the tolerance
+    histogram: dict[str, int] = field(default_factory=dict)  # absolute errors, by power of ten
+    error_map: list[list[float]] | None = field(default=None, repr=False)  # of an image-like output
+
+    def __bool__(self) -> bool:
+        return self.status != FAILED
+
+
+@dataclass(frozen=True, kw_only=True)
+class Divergence:
+    tensor: str
+    node: str
+    op: str
+    rule: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Coverage:
+    reached: int
+    impossible: int  # proved never to be taken
+    unreached: tuple[str, ...]
+
+
+@dataclass(kw_only=True)
+class Step:
+    status: str = NOT_RUN
+    message: str = ""
+
+
+@dataclass(kw_only=True)
+class Comparison(Step):
+    reference: str | None = None
+    feeds: int = 0
+    dropped_feeds: int = 0
+    outputs: list[OutputComparison] = field(default_factory=list)
+    coverage: Coverage | None = None
+    divergence: Divergence | None = None
+    failing_feed: str | None = None  # where it was saved
+    replay: str | None = None  # the command that runs it again
+
+
+@dataclass(frozen=True, kw_only=True)
+class Timing:
+    engine: str
+    median_ms: float
+    p99_ms: float
+    runs_per_second: float
+
+
+@dataclass(kw_only=True)
+class Report:
+    """True if all that was run succeeded."""
+
+    command: str
+    source: str
+    backend: str | None = None
+    findings: list[Finding] = field(default_factory=list)
+    changed_types: dict[str, dict[str, str]] = field(default_factory=dict)
+    fixed_inputs: dict[str, Any] = field(default_factory=dict)
+    relied_on_ranges: dict[str, dict[str, list[int]]] = field(default_factory=dict)
+    onnx_comparison: Comparison = field(default_factory=Comparison)
+    build: Step = field(default_factory=Step)
+    engine_comparison: Comparison = field(default_factory=Comparison)
+    timings: list[Timing] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    files: list[str] = field(default_factory=list)
+    variants: list[Report] = field(default_factory=list)  # one for each value of `split_on`
+    error: str | None = None
+    exit_code: int = 0
+
+    def __post_init__(self) -> None:
+        self.engine: bytes | None = None
+        self._rewritten: Model | None = None
+
+    @cached_property
+    def model(self) -> onnx.ModelProto | None:
+        """The rewritten model, with its weights loaded; None unless the run succeeded."""
+        return self._rewritten.with_weights() if self._rewritten else None
+
+    @property
+    def ok(self) -> bool:
+        return self.exit_code == 0
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    @property
+    def blockers(self) -> list[Finding]:
+        found = [finding for finding in self.findings if finding.status == "blocked"]
+        return found + [finding for variant in self.variants for finding in variant.blockers]
+
+    @property
+    def steps(self) -> dict[str, Step]:
+        return {
+            "ONNX comparison": self.onnx_comparison,
+            "Engine build": self.build,
+            "Engine comparison": self.engine_comparison,
+        }
+
+    def to_dict(self) -> dict[str, Any]:
+        fields = asdict(self, dict_factory=lambda pairs: {key: value for key, value in pairs if key != "error_map"})
+        return {"format": "trtmend-report", "version": REPORT_VERSION, "ok": self.ok, **fields}

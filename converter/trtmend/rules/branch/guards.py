@@ -1,0 +1,127 @@
+"""Makes a node safe to run when its branch is not taken, without changing what it gives when it is."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+
+from trtmend.analysis import shapes
+from trtmend.analysis.requirements import Requirement, requirements
+from trtmend.model import types
+from trtmend.model.graph import Graph, Node, Tensor
+from trtmend.rules.builder import Builder, Declined, Value
+from trtmend.rules.rule import Outcome, Site, rule
+from trtmend.rules.sizes import size_value
+from trtmend.target.conditionals import impossible_requirements
+from trtmend.target.operators import shape_operands
+
+
+@rule(
+    fixes=["branch-shape"],
+    action="its operands are cut or padded to valid sizes, which changes nothing when the branch is taken",
+)
+def fit_impossible_shapes(site: Site) -> Outcome:
+    """op(x) = op(fit(x)), where fit is the identity on every x that op accepts"""
+    return _fitted(site, site.node, site.inputs, lambda node: impossible_requirements(node, site.context))
+
+
+def replay_guarded(
+    site: Site, nodes: Iterable[Node], renamed: dict[Tensor, Tensor], taken: Callable[[], Value]
+) -> None:
+    """Copy nodes out of their branch, which is `taken` or not."""
+    b = site.b
+
+    def unproved(node: Node) -> list[Requirement]:
+        return [needed for needed in requirements(node) if site.ranges.constant(needed.holds) != 1]
+
+    for node in nodes:
+        if node.is_guarded and node.kind not in ("If", "Loop"):
+            b.copy(node, renamed)
+            continue
+        if node.domain and not node.made_by:
+            raise Declined(f"the custom operator {node.op} may fail when its branch is not taken")
+        if any(source.is_input for tensor in shape_operands(node) for source in tensor.sources):
+            raise Declined(f"{node.op} '{node.origin.name}' takes a size from values that only its branch makes valid")
+        if node.domain or (node.bodies and node.kind != "If"):
+            if node.kind == "Loop":
+                _replay_loop(b, node, renamed, taken())
+            else:
+                b.copy(node, renamed)
+            continue
+        inputs = [b.value(renamed.get(tensor, tensor)) for tensor in node.inputs]
+        if node.kind == "If":
+            bodies = {key: _guarded_body(site, body, renamed, taken) for key, body in node.bodies.items()}
+            results = b.like(node, inputs, **bodies)
+        else:
+            results = _fitted(site, node, _with_valid_values(b, node, inputs), unproved)
+        renamed.update((old, new.tensor) for old, new in zip(node.outputs, results, strict=True))
+
+
+def _guarded_body(site: Site, body: Graph, renamed: dict[Tensor, Tensor], taken: Callable[[], Value]) -> Graph:
+    with site.b.subgraph(body.name) as graph:
+        replay_guarded(site, body.nodes, renamed, taken)
+        graph.set_outputs([renamed.get(tensor, tensor) for tensor in body.outputs])
+    return graph
+
+
+def _replay_loop(b: Builder, node: Node, renamed: dict[Tensor, Tensor], taken: Value) -> None:
+    """A Loop that is not wanted might never end, so it gets no iterations."""
+    goes_on = b.value(renamed.get(node.inputs[1], node.inputs[1]))
+    trips = b.value(renamed.get(node.inputs[0], node.inputs[0]))
+    position, guard = (1, goes_on & taken) if goes_on.tensor.name else (0, trips * taken.cast(types.INT64))
+    b.copy(node, renamed).inputs[position] = guard.tensor
+
+
+def _with_valid_values(b: Builder, node: Node, inputs: list[Value]) -> list[Value]:
+    def clamped(indices: Value, length: Value) -> Value:
+        length = length.cast(indices.dtype)
+        return b.clip(indices, 0 - length, length - 1)
+
+    if node.op in ("Gather", "GatherElements", "ScatterElements"):
+        # The requirements cover the few constant indices of a Gather.
+        if not (node.op == "Gather" and inputs[1].constant is not None and inputs[1].constant.size <= 64):
+            inputs[1] = clamped(inputs[1], b.dim(inputs[0], node.attrs.get("axis", 0)))
+    elif node.op in ("GatherND", "ScatterND"):
+        first, depth = node.attrs.get("batch_dims", 0), inputs[1].shape[-1]
+        if not isinstance(depth, int):
+            raise Declined(f"the indices of {node.op} '{node.origin.name}' have no fixed depth")
+        inputs[1] = clamped(inputs[1], b.vector(b.dims(inputs[0])[first : first + depth]))
+    elif node.op in ("Div", "Mod") and inputs[1].dtype in types.INTEGERS and inputs[1].constant is None:
+        inputs[1] = inputs[1] + b.equal(inputs[1], 0).cast(inputs[1].dtype)
+    elif node.op in ("LSTM", "GRU", "RNN") and node.input(4):
+        inputs[4] = b.clip(inputs[4], 0, b.dim(inputs[0], node.attrs.get("layout", 0)).cast(types.INT32))
+    return inputs
+
+
+def _fitted(site: Site, node: Node, inputs: list[Value], unmet: Callable[[Node], Sequence[Requirement]]) -> list[Value]:
+    b = site.b
+    done: set[tuple[int, int | None]] = set()
+    while True:
+        results = b.like(node, inputs)
+        twin = b.nodes[-1]
+        needed = next((r for r in unmet(twin) if (r.operand, r.axis) not in done), None)
+        if needed is None:
+            twin.is_guarded = True
+            return results
+        done.add((needed.operand, needed.axis))
+        near = [value.tensor for value in inputs]
+        x = inputs[needed.operand]
+        if needed.axis is None:
+            # Zeros in the target refer to axes that flattening removes.
+            target = shapes.reshape_target(twin) or []
+            inputs[1] = b.vector([size_value(b, dim, near) for dim in target])
+            x = b.reshape(x, [-1])
+        b.nodes.remove(twin)
+        twin.remove()
+        inputs[needed.operand] = _fit(site, x, needed.axis or 0, size_value(b, needed.nearest_valid, near))
+
+
+def _fit(site: Site, x: Value, axis: int, length: Value) -> Value:
+    """`x` cut to `length` along `axis`, or lengthened by repeating its last element."""
+    b, first = site.b, len(site.b.nodes)
+    last = b.maximum(b.dim(x, axis) - 1, 0)
+    if not site.ranges.at_least(x.shape[axis], 1):
+        x = b.op("Pad", x, [0] * x.rank + [int(other == axis) for other in range(x.rank)])
+    fitted = b.gather(x, b.minimum(b.arange(length), last), axis)
+    for node in b.nodes[first:]:
+        node.is_guarded = True
+    return fitted

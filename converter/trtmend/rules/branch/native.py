@@ -1,0 +1,76 @@
+"""Repairs that keep an If as a conditional, so that only the branch that is taken costs time."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+
+from trtmend.analysis.conditionals import BRANCHES, branch_pairs
+from trtmend.model.graph import Tensor, needed_for, walk
+from trtmend.rules.branch.guards import replay_guarded
+from trtmend.rules.branch.prove import inline
+from trtmend.rules.builder import Value
+from trtmend.rules.rule import Outcome, Site, rule
+from trtmend.rules.sizes import size_value
+from trtmend.rules.switch import flag_as_size
+from trtmend.target.conditionals import NOT_IN_A_BRANCH, cannot_nest, shares_and_differs
+
+
+def is_taken(site: Site, branch: str) -> Value:
+    condition = site.b.scalar(site.inputs[0])
+    return condition if branch == BRANCHES[0] else ~condition
+
+
+@rule(
+    "If",
+    fixes=["if-operator", "if-nested"],
+    action="kept as a native conditional; the part that cannot be built in a branch now runs before it, taken or not",
+)
+def hoist_from_branches(site: Site) -> Outcome:
+    """If(c, g(f(x)), b) = If(c, g(y), b) with y = f(x)"""
+    b, node = site.b, site.node
+    branches = {}
+    for name in BRANCHES:
+        body = node.bodies[name]
+        misplaced = [n for n in body.nodes if cannot_nest(n) or any(inner.op in NOT_IN_A_BRANCH for inner in walk([n]))]
+        hoisted = dict.fromkeys(needed_for(body.nodes, [tensor for inner in misplaced for tensor in inner.outputs]))
+        renamed: dict[Tensor, Tensor] = {}
+        replay_guarded(site, hoisted, renamed, functools.partial(is_taken, site, name))
+        with b.subgraph(body.name) as branches[name]:
+            for inner in body.nodes:
+                if inner not in hoisted:
+                    b.copy(inner, renamed)
+            branches[name].set_outputs([renamed.get(tensor, tensor) for tensor in body.outputs])
+    return b.like(node, site.inputs, **branches)
+
+
+@rule(
+    "If",
+    fixes=["if-axes"],
+    action="kept as a native conditional that returns flat tensors, which are reshaped after it",
+)
+def flatten_branch_results(site: Site) -> Outcome:
+    """If(c, a, b) = Reshape(If(c, flat(a), flat(b)), shape of a or b)"""
+    b, node = site.b, site.node
+    pairs = branch_pairs(node)
+    awkward = [shares_and_differs(*pair) for pair in pairs]
+    flag = functools.cache(lambda: flag_as_size(site, site.inputs[0]))
+    targets = [_shape_outside(site, *pair, flag) if flat else None for pair, flat in zip(pairs, awkward, strict=True)]
+    branches = {}
+    for name in BRANCHES:
+        with b.subgraph(node.bodies[name].name) as branches[name]:
+            results = zip(inline(b, node.bodies[name], {}), awkward, strict=True)
+            branches[name].set_outputs([(b.reshape(x, [-1]) if flat else x).tensor for x, flat in results])
+    outputs = zip(b.like(node, site.inputs, **branches), targets, strict=True)
+    return [x if target is None else b.reshape(x, target) for x, target in outputs]
+
+
+def _shape_outside(site: Site, then: Tensor, otherwise: Tensor, flag: Callable[[], Value]) -> list[Value | int]:
+    b, near = site.b, site.node.reads()
+    pairs = list(zip(then.shape or (), otherwise.shape or (), strict=True))
+    shared = [a for a, other in pairs if a == other]
+    # -1 has no solution beside a length of 0.
+    if len(shared) == len(pairs) - 1 and all(site.ranges.at_least(dim, 1) for dim in shared):
+        return [size_value(b, a, near) if a == other else -1 for a, other in pairs]
+    sizes = [(size_value(b, a, near), size_value(b, other, near)) for a, other in pairs]
+    return [a if x == y else other + flag() * (a - other) for (a, other), (x, y) in zip(sizes, pairs, strict=True)]

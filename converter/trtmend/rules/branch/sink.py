@@ -1,0 +1,104 @@
+"""Ifs whose branches return what no single tensor can hold: two ranks, or a sequence."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from trtmend.analysis.conditionals import BRANCHES, branch_pairs, possible_branches
+from trtmend.analysis.requirements import always_fails
+from trtmend.model.graph import Node, Tensor, copy_node, needed_for, walk
+from trtmend.rules.branch.prove import inline, keep_only
+from trtmend.rules.rule import Outcome, Replacement, Site, rule
+
+
+@dataclass
+class _Continuation:
+    """What follows an If, analysed once for each branch, as far as the two differ."""
+
+    open: set[Tensor] = field(default_factory=set)  # tensors that cannot leave the If
+    sizes: set[Tensor] = field(default_factory=set)  # those among them that are shape arithmetic, and could
+    readers: list[Node] = field(default_factory=list)  # of those
+    descendants: set[Node] = field(default_factory=set)
+    visited: list[Node] = field(default_factory=list)
+    fails: tuple[bool, ...] = ()
+
+
+def _differ(then: Tensor, otherwise: Tensor) -> bool:
+    return then.shape is None or then.rank != otherwise.rank
+
+
+def _is_shape_arithmetic(tensor: Tensor) -> bool:
+    return tensor.elements is not None or tensor.computed is not None
+
+
+def _follow(site: Site) -> _Continuation:
+    node, inference = site.node, site.b.inference
+    following = [(later, later.reads()) for later in site.following]
+    last_read = {tensor: position for position, (_, reads) in enumerate(following) for tensor in reads}
+    worlds = [dict(zip(node.outputs, branch.outputs, strict=True)) for branch in possible_branches(node)]
+    copies: list[list[Node]] = [[], []]
+    found = _Continuation({out for out, pair in zip(node.outputs, branch_pairs(node), strict=True) if _differ(*pair)})
+    horizon = max((last_read.get(tensor, -1) for tensor in found.open), default=-1)
+    for position, (later, reads) in enumerate(following):
+        if position > horizon:
+            break
+        found.visited.append(later)
+        if worlds[0].keys().isdisjoint(reads):
+            inference.node(later)
+            continue
+        found.descendants.add(later)
+        for world, made in zip(worlds, copies, strict=True):
+            made.append(copy_node(later, world))
+            inference.node(made[-1])
+        if not found.open.isdisjoint(reads):
+            found.readers.append(later)
+            for tensor in later.outputs:
+                differs = _differ(worlds[0][tensor], worlds[1][tensor])
+                if not differs and _is_shape_arithmetic(worlds[0][tensor]):
+                    found.sizes.add(tensor)
+                if differs or tensor in found.sizes:
+                    found.open.add(tensor)
+                    horizon = max(horizon, last_read.get(tensor, -1))
+    found.fails = tuple(always_fails(made, site.ranges) for made in copies)
+    for copy in (*copies[0], *copies[1]):
+        copy.remove()
+    return found
+
+
+@rule(
+    "If",
+    fixes=["if-rank", "if-sequence"],
+    action="kept as a native conditional, with its readers moved into the branches until the ranks agree",
+)
+def sink_readers(site: Site) -> Outcome:
+    """f(If(c, a, b)) = If(c, f(a), f(b))"""
+    b, node = site.b, site.node
+    after = _follow(site)
+    if after.fails[0] != after.fails[1]:
+        return keep_only(site, after.fails[1], "what follows the other one is invalid for every shape")
+    if any(tensor.exits for tensor in after.open - after.sizes):
+        return "the difference reaches an output, and an engine's outputs are tensors of one rank"
+    involved = needed_for(after.visited, [tensor for reader in after.readers for tensor in reader.outputs])
+    sunk = [later for later in involved if later in after.descendants]
+    inside = {inner for later in sunk for inner in walk([later])}
+    produced = [tensor for source in (node, *sunk) for tensor in source.outputs if tensor.name]
+    leaving = [tensor for tensor in produced if tensor.exits or not inside.issuperset(tensor.consumers)]
+    if not sunk or not leaving:
+        return "nothing that reads its results makes them agree"
+
+    ahead: dict[Tensor, Tensor] = {}
+    for later in involved:
+        if later not in after.descendants:
+            b.copy(later, ahead)
+    branches = {}
+    for name in BRANCHES:
+        with b.subgraph(node.bodies[name].name) as branches[name]:
+            renamed = dict(ahead)
+            results = inline(b, node.bodies[name], renamed)
+            renamed.update((old, new.tensor) for old, new in zip(node.outputs, results, strict=True))
+            for later in sunk:
+                b.copy(later, renamed)
+            branches[name].set_outputs([renamed[tensor] for tensor in leaving])
+    results = b.like(node, site.inputs, outputs=leaving, **branches)
+    values = {old: b.value(new) for old, new in ahead.items()} | dict(zip(leaving, results, strict=True))
+    return Replacement(values, absorbed=involved)

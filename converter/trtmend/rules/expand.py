@@ -1,0 +1,95 @@
+"""Expand, Tile and Squeeze with targets that TensorRT cannot read, and Expands that only cost memory."""
+
+from __future__ import annotations
+
+from trtmend.analysis import dims, shapes
+from trtmend.analysis.values import integers, is_given
+from trtmend.model import types
+from trtmend.rules.builder import Value
+from trtmend.rules.rule import Outcome, Replacement, Site, rule
+from trtmend.rules.sizes import size_value
+
+
+@rule("Expand", fixes=["expand-minus-one"], action="-1 replaced by 1, which keeps the size under broadcasting")
+def expand_without_minus_one(site: Site) -> Outcome:
+    """Expand(x, s) = Expand(x, where(s = -1, 1, s))"""
+    b, (x, target) = site.b, site.inputs
+    return b.like(site.node, [x, b.where(b.equal(target, -1), 1, target)])
+
+
+@rule("Expand", "Tile", fixes=["target-length"], action="given a target shape of fixed length")
+def fix_target_length(site: Site) -> Outcome:
+    """Expand(x, s) = Expand(x, [1, …, 1, *s]), up to the rank of the result"""
+    b, (x, target) = site.b, site.inputs
+    length = target.shape[0]
+    if site.node.op == "Tile" or site.ranges.at_least(x.rank, length):
+        rank = x.rank
+    elif (proved := site.ranges.constant(length)) is not None:
+        rank = proved
+    else:
+        return "the rank of its result is not fixed"
+    source, end = _sliced_from(site, target)
+    # Counting back from the end needs no tensor of the varying length.
+    back = b.constant(range(-rank, 0), types.INT64)
+    count = size_value(b, length, [target.tensor])
+    picked = b.gather(source, b.maximum(end + back, 0))
+    return b.like(site.node, [x, b.where(back + count < 0, 1, picked)])
+
+
+def _sliced_from(site: Site, target: Value) -> tuple[Value, Value]:
+    """A vector that holds the target, and where in it the target ends."""
+    b, producer = site.b, target.tensor.producer
+    if producer and producer.kind == "Slice" and (not is_given(producer, 4) or integers(producer, 4) == [1]):
+        source = b.value(producer.inputs[0])
+        end, length = b.scalar(b.value(producer.inputs[2])).cast(types.INT64), b.dim(source, 0)
+        return source, b.where(end < 0, end + length, b.minimum(end, length))
+    return b.concat([b.vector([1]), target]), b.dim(target, 0) + 1
+
+
+@rule(
+    *shapes.BROADCASTING,
+    action="dropped, as its reader broadcasts by itself",
+    reason="the Expand writes out a tensor that broadcasting does not need",
+)
+def drop_expand(site: Site) -> Outcome:
+    """op(Expand(a, s), b) = op(a, b), where both have one shape for every input size"""
+    node = site.node
+    operand_shapes = [tensor.shape for tensor in node.inputs if tensor.shape is not None]
+    if site.context.source_opset < 11 or len(operand_shapes) < len(node.inputs):
+        return None
+    for position, tensor in enumerate(node.inputs):
+        expand = tensor.producer
+        if not expand or expand.kind != "Expand" or expand.made_by or tensor.exits:
+            continue
+        small = expand.inputs[0]
+        if small.shape is None or any(reader.kind not in shapes.BROADCASTING for reader in tensor.consumers):
+            continue
+        if (
+            shapes.broadcast([*operand_shapes[:position], small.shape, *operand_shapes[position + 1 :]])
+            == node.outputs[0].shape
+        ):
+            operands = site.inputs
+            operands[position] = site.b.value(small)
+            return Replacement({node.outputs[0]: site.b.like(node, operands)[0]}, subject=expand)
+    return None
+
+
+@rule("Squeeze", fixes=["squeeze-axes"], action="given the axes that are 1 within the shape ranges")
+def name_squeezed_axes(site: Site) -> Outcome:
+    """Squeeze(x) = Squeeze(x, the axes of length 1), under an If for each axis that is 1 only sometimes"""
+    b, x = site.b, site.inputs[0]
+    verdicts = [site.ranges.constant(dims.equal(dim, 1)) for dim in x.shape]
+
+    def squeezed(axis: int, axes: list[int]) -> Value:
+        if axis == x.rank:
+            return b.along("Squeeze", x, axes)
+        if verdicts[axis] is not None:
+            return squeezed(axis + 1, [*axes, axis] if verdicts[axis] else axes)
+        is_one = b.equal(b.dim(x, axis), 1)
+        branches = {}
+        for name, chosen in (("then_branch", [*axes, axis]), ("else_branch", axes)):
+            with b.subgraph(name) as branches[name]:
+                branches[name].set_outputs([squeezed(axis + 1, chosen).tensor])
+        return b.op("If", is_one, **branches)
+
+    return squeezed(0, [])

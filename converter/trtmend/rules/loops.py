@@ -1,0 +1,107 @@
+"""Loops that carry a growing tensor or a sequence."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from trtmend.analysis import dims
+from trtmend.analysis.values import single_element
+from trtmend.model import types
+from trtmend.model.graph import Graph, Node, Tensor, copy_graph
+from trtmend.rules.branch.prove import inline
+from trtmend.rules.builder import Value
+from trtmend.rules.rule import Outcome, Replacement, Site, rule
+from trtmend.rules.sequences import join_rows
+
+CODES = ("loop-shape", "sequence")
+MAX_UNROLLED_NODES = 20_000
+
+
+@rule("Loop", fixes=CODES, action="unrolled", early=True)
+def unroll_loop(site: Site) -> Outcome:
+    """Loop(3, f, x) = f(f(f(x)))"""
+    b, node = site.b, site.node
+    body = node.bodies["body"]
+    limit = site.ranges.constant(single_element(node.input(0)))
+    if node.input(0) and limit is None:
+        return "its trip count is not fixed"
+    most = MAX_UNROLLED_NODES // max(1, sum(1 for _ in body.walk()))
+    if node.input(1) is None and (limit is None or limit > most):
+        return f"unrolling would make more than {MAX_UNROLLED_NODES} nodes"
+    goes_on = site.inputs[1] if node.input(1) else b.constant(True)
+    carried = site.inputs[2:]
+    collected: list[list[Value]] = []
+    while limit is None or len(collected) < limit:
+        verdict = site.ranges.constant(single_element(goes_on.tensor))
+        if verdict is None:
+            return "it stops on a condition that is known only at run time"
+        if not verdict:
+            break
+        if len(collected) == most:
+            return f"unrolling would make more than {MAX_UNROLLED_NODES} nodes"
+        counter = b.constant(np.full(body.inputs[0].static_shape or (), len(collected)), types.INT64)
+        arguments = [value.tensor for value in (counter, goes_on, *carried)]
+        goes_on, *results = inline(b, body, dict(zip(body.inputs, arguments, strict=True)))
+        carried, scanned = results[: len(carried)], results[len(carried) :]
+        collected.append(scanned)
+    if not collected and len(node.outputs) > len(carried):
+        return "it never runs, so the shape of what it collects is not known"
+    return [*carried, *(b.stack(column) for column in zip(*collected, strict=True))]
+
+
+@dataclass(frozen=True)
+class _Accumulator:
+    position: int  # among the carried values
+    append: Node
+
+
+def _accumulators(body: Graph) -> list[_Accumulator]:
+    """Carried values that each iteration appends to and never reads."""
+    found = []
+    for position, (before, after) in enumerate(zip(body.inputs[2:], body.outputs[1:], strict=False)):
+        append = after.producer
+        if append is None or append.kind not in ("Concat", "SequenceInsert") or len(append.inputs) != 2:
+            continue
+        if before.consumers == [append] and append.inputs[0] is before and not after.consumers and not before.exits:
+            found.append(_Accumulator(position, append))
+    return found
+
+
+@rule(
+    "Loop", fixes=CODES, action="what each iteration appends is collected as a scan output, and joined after the Loop"
+)
+def collect_appended(site: Site) -> Outcome:
+    """Loop(acc ← Concat(acc, f(i))) = Concat(acc₀, join(Loop(scan output f(i))))"""
+    b, node = site.b, site.node
+    body = node.bodies["body"]
+    accumulators = _accumulators(body)
+    outside = frozenset().union(*(dims.symbols(dim) for tensor in node.reads() for dim in tensor.shape or ()))
+    pieces = [accumulator.append.inputs[1] for accumulator in accumulators]
+    if not pieces or any(p.shape is None or any(dims.symbols(dim) - outside for dim in p.shape) for p in pieces):
+        return "its iterations do more than append pieces of one shape"
+
+    dropped = {accumulator.position for accumulator in accumulators}
+    kept = [position for position in range(len(node.inputs) - 2) if position not in dropped]
+    renamed: dict[Tensor, Tensor] = {}
+    graph = copy_graph(body, renamed)
+    graph.inputs = [*graph.inputs[:2], *(graph.inputs[2 + position] for position in kept)]
+    results = [tensor for position, tensor in enumerate(graph.outputs, -1) if position not in dropped]
+    graph.set_outputs([*results, *(renamed.get(piece, piece) for piece in pieces)])
+    graph.remove_unused()
+    survivors = [tensor for position, tensor in enumerate(node.outputs) if position not in dropped]
+    names = [*survivors, *(b.tensor("pieces") for _ in pieces)]
+    outputs = b.like(node, [*site.inputs[:2], *(site.inputs[2 + position] for position in kept)], names, body=graph)
+
+    values = dict(zip(survivors, outputs, strict=False))
+    for accumulator, rows in zip(accumulators, outputs[len(survivors) :], strict=True):
+        start, append = site.inputs[2 + accumulator.position], accumulator.append
+        if append.op == "Concat":
+            joined = b.concat([start, join_rows(rows, append.attrs["axis"], stacks=False)], append.attrs["axis"])
+        elif start.tensor.producer and start.tensor.producer.kind == "SequenceEmpty":
+            joined = b.op("SplitToSequence", rows, axis=0, keepdims=0)
+        else:
+            return "the sequence that it appends to does not start empty"
+        values[node.outputs[accumulator.position]] = joined
+    return Replacement(values)

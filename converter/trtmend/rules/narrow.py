@@ -1,0 +1,134 @@
+"""uint8, 16-bit, unsigned and double tensors inside the graph."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from trtmend.analysis.shapes import COMPARISONS
+from trtmend.model import types
+from trtmend.model.graph import Graph, Tensor
+from trtmend.model.storage import Stored
+from trtmend.rules.builder import Builder, Value
+from trtmend.rules.carriers import narrowed, widened, wrapped
+from trtmend.rules.rule import Outcome, Site, rule
+
+CODES = ("narrow-type", "double")
+_ACTION = "computed in a type that TensorRT has: int32 or int64 with the same wrap-around, or float for double"
+_SIGN_BIT = -(1 << 63)
+
+_COPYING = frozenset({
+    "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand", "Tile", "Concat", "Split", "Slice",
+    "Pad", "Gather", "GatherElements", "GatherND", "Where", "Trilu", "DepthToSpace", "SpaceToDepth", "ReverseSequence",
+    "Shape", "Size", "Equal", "NonZero", "ConstantOfShape", "EyeLike", "ScatterND", "ScatterElements",
+})  # fmt: skip
+_WRAPPING = frozenset({"Add", "Sub", "Mul", "Neg", "Sum", "CumSum", "ReduceSum", "ReduceProd", "MatMul"})
+_ORDERING = (COMPARISONS - {"Equal"}) | {"Min", "Max", "Clip", "ArgMin", "ArgMax", "ReduceMin", "ReduceMax", "TopK"}
+_SIGNED = frozenset(
+    {"Div", "Mod", "Abs", "Sign", "Relu", "Range", "OneHot"}
+)  # right unless a carrier's sign bit is data
+
+
+@rule("Cast", "CastLike", fixes=CODES, action=_ACTION)
+def cast_between_carriers(site: Site) -> Outcome:
+    """Cast(x, to) = narrow(wrap(Cast(widen(x))))"""
+    b, source = site.b, site.inputs[0]
+    dtype = site.node.outputs[0].dtype
+    if types.UNKNOWN in (source.dtype, dtype):
+        return "a type is not known"
+    x, carrier = widened(source), types.CARRIERS.get(dtype, dtype)
+    if source.dtype == types.UINT64 and dtype in types.FLOATS:
+        x = x.cast(types.FLOAT) + b.where(x < 0, b.constant(2.0**64, types.FLOAT), 0)
+    elif x.dtype in types.FLOATS and dtype == types.UINT64:
+        x = x.cast(types.FLOAT)
+        x = b.where(x < 2.0**63, x, x - 2.0**64)
+    keeps_range = source.dtype in (types.BOOL, dtype) or (source.dtype == types.UINT8 and dtype in types.CARRIERS)
+    if dtype in types.CARRIERS and dtype in types.INTEGERS and not keeps_range:
+        x = wrapped(x, dtype)
+    return narrowed(x.cast(carrier), dtype)
+
+
+@rule("If", "Loop", "Scan", fixes=CODES, action=_ACTION, early=True)
+def carry_through_subgraphs(site: Site) -> Outcome:
+    """Control flow takes, captures and returns carriers; its bodies convert at their edges."""
+    b, node = site.b, site.node
+    outer = {
+        tensor: narrowed(widened(b.value(tensor)), tensor.dtype).tensor
+        for body in node.bodies.values()
+        for tensor in body.captures()
+        if tensor.dtype in types.CARRIERS and not tensor.is_constant
+    }
+    inputs = [widened(value) for value in site.inputs]
+    bodies = {key: _carrying_body(b, body, dict(outer)) for key, body in node.bodies.items()}
+    return [narrowed(new, old.dtype) for new, old in zip(b.like(node, inputs, **bodies), node.outputs, strict=True)]
+
+
+def _carrying_body(b: Builder, body: Graph, renamed: dict[Tensor, Tensor]) -> Graph:
+    with b.subgraph(body.name) as graph:
+        for tensor in body.inputs:
+            carrier = Tensor(tensor.name)
+            carrier.take_facts(tensor)
+            carrier.dtype, carrier.declared = types.CARRIERS.get(tensor.dtype, tensor.dtype), tensor.declared
+            graph.inputs.append(carrier)
+            renamed[tensor] = narrowed(b.value(carrier), tensor.dtype).tensor
+        for inner in body.nodes:
+            b.copy(inner, renamed)
+        results = [b.value(renamed.get(tensor, tensor)) for tensor in body.outputs]
+        graph.set_outputs([result.cast(types.CARRIERS.get(result.dtype, result.dtype)).tensor for result in results])
+    return graph
+
+
+@rule(fixes=CODES, action=_ACTION)
+def compute_in_carriers(site: Site) -> Outcome:
+    """op(a, b) = narrow(wrap(op(widen(a), widen(b))))"""
+    b, node = site.b, site.node
+    tensors = [*node.inputs, *node.outputs]
+    integers = {tensor.dtype for tensor in tensors} & types.CARRIERS.keys() & types.INTEGERS
+    if node.bodies or any(tensor.is_sequence for tensor in tensors):
+        return None
+    if any(tensor.name and tensor.dtype == types.UNKNOWN for tensor in node.outputs):
+        return "the type of its result is not known"
+    inputs = [widened(value) for value in site.inputs]
+    if node.op == "MaxPool" and integers:
+        pooled, *indices = b.like(node, [inputs[0].cast(types.FLOAT)])
+        return [narrowed(pooled.cast(inputs[0].dtype), node.outputs[0].dtype), *indices]
+    if types.UINT64 in integers and node.op in _ORDERING | {"Div", "Mod"}:
+        return _unsigned_64(site, inputs)
+    exact = _COPYING | _WRAPPING | _ORDERING | (frozenset() if types.UINT64 in integers else _SIGNED)
+    if integers and (node.op not in exact or node.attrs.get("reduction", "none") != "none"):
+        return f"{node.op} has no exact form in a wider integer type"
+
+    changed: dict[str, Any] = {}
+    if node.attrs.get("dtype") in types.CARRIERS:
+        changed["dtype"] = types.CARRIERS[node.attrs["dtype"]]
+    if isinstance(fill := node.attrs.get("value"), Stored):
+        changed["value"] = widened(b.constant(fill.array)).tensor.stored
+    if node.op == "Mod" and integers - {types.INT16}:
+        changed["fmod"] = 0  # the same for unsigned operands, and exact
+    overflows = node.op in _WRAPPING or (types.INT16 in integers and node.op in ("Div", "Abs"))
+    results = zip(b.like(node, inputs, **changed), node.outputs, strict=True)
+    return [narrowed(wrapped(new, old.dtype) if overflows else new, old.dtype) for new, old in results]
+
+
+def _unsigned_64(site: Site, inputs: list[Value]) -> list[Value]:
+    b, node = site.b, site.node
+    if node.op in ("Div", "Mod"):
+        dividend, divisor = inputs
+        quotient = _unsigned_quotient(b, dividend, divisor)
+        return [narrowed(quotient if node.op == "Div" else dividend - quotient * divisor, types.UINT64)]
+    # Flipping the sign bit turns unsigned order into signed order, and back.
+    flipped = [x + _SIGN_BIT if old.dtype == types.UINT64 else x for x, old in zip(inputs, node.inputs, strict=True)]
+    if node.op in ("Min", "Max"):
+        results = [functools.reduce(lambda x, y: b.where(x < y if node.op == "Min" else x > y, x, y), flipped)]
+    else:
+        results = b.like(node, flipped)
+    pairs = zip(results, node.outputs, strict=True)
+    return [narrowed(new + _SIGN_BIT, old.dtype) if old.dtype == types.UINT64 else new for new, old in pairs]
+
+
+def _unsigned_quotient(b: Builder, dividend: Value, divisor: Value) -> Value:
+    """Halve the dividend to clear its sign bit, divide, double, and correct by the remainder."""
+    half = (dividend - dividend % 2) / 2 + b.where(dividend < 0, _SIGN_BIT, 0)
+    estimate = b.where(divisor < 0, 0, half / divisor * 2)
+    remainder = dividend - estimate * divisor
+    return estimate + b.where(remainder + _SIGN_BIT < divisor + _SIGN_BIT, 0, 1)

@@ -1,0 +1,84 @@
+"""Any Resize, one axis at a time.
+
+Each output pixel reads only its own window, so memory stays proportional to the image. A dense weight matrix
+would grow with the square of its side, lose precision under TF32, and spread one NaN over a whole row.
+"""
+
+from __future__ import annotations
+
+from trtmend.analysis import resize
+from trtmend.analysis.coordinates import nearest_index
+from trtmend.analysis.resize import Form
+from trtmend.model import types
+from trtmend.rules.builder import Builder, Value
+from trtmend.rules.resize.geometry import Geometry, Sampling
+from trtmend.rules.resize.samples import as_type, rounded
+from trtmend.rules.rule import Outcome, Site, rule
+from trtmend.target import resize as limits
+
+_RADIUS = {"linear": 1, "cubic": 2}
+
+
+@rule(*resize.OPS, fixes=limits.CODES, action="computed axis by axis from gathered pixels")
+def resize_by_gathers(site: Site) -> Outcome:
+    """y[i] = Σₖ w(k - x(i)) · data[k] along each axis, where x(i) is the source coordinate; nearest has one k."""
+    b, geometry = site.b, Geometry(site)
+    form, data = geometry.form, geometry.data
+    samplings = [geometry.sampling(axis) for axis in reversed(geometry.moved_axes)]
+    if not samplings:
+        return data
+    if form.mode == "nearest":
+        y = data
+        for sampling in samplings:
+            picked = nearest_index(b, form.rounding, sampling.x, sampling.scale)
+            y = b.gather(y, _within(b, picked, sampling), sampling.index)
+        return _extrapolate(b, y, form, samplings)
+
+    y = data.cast(types.FLOAT)
+    for position, sampling in enumerate(samplings):
+        if position and form.antialias and data.dtype in types.INTEGERS and geometry.follows_onnxruntime:
+            y = rounded(y, data.dtype)  # ONNX Runtime stores each pass in the type of the image
+        y = _interpolate(b, y, form, sampling)
+    return as_type(_extrapolate(b, y, form, samplings), data.dtype, geometry)
+
+
+def _within(b: Builder, positions: Value, sampling: Sampling) -> Value:
+    return b.clip(positions, 0, sampling.length.cast(types.FLOAT) - 1).cast(types.INT32)
+
+
+def _interpolate(b: Builder, data: Value, form: Form, sampling: Sampling) -> Value:
+    axis, radius = sampling.index, _RADIUS[form.mode]
+    shrink = b.minimum(sampling.scale, 1) if form.antialias else b.constant(1, types.FLOAT)
+    reach = radius / shrink
+    x = b.along("Unsqueeze", sampling.x, [1])
+    taps = b.floor(x - reach) + 1 + b.arange(b.ceil(2 * reach).cast(types.INT64)).cast(types.FLOAT)
+    weights = _kernel(b, form, b.op("Abs", (taps - x) * shrink))
+    if form.exclude_outside:
+        weights = b.where((taps < 0) | (taps > sampling.length.cast(types.FLOAT) - 1), 0, weights)
+    if form.exclude_outside or form.antialias:
+        total = b.along("ReduceSum", weights, [1], keepdims=1)
+        weights = weights / b.where(b.equal(total, 0), 1, total)
+    weights = b.along("Unsqueeze", weights, range(2, data.rank - axis + 1))
+    windows = b.gather(data, _within(b, taps, sampling), axis)
+    return b.along("ReduceSum", windows * weights, [axis + 1], keepdims=0)
+
+
+def _kernel(b: Builder, form: Form, distance: Value) -> Value:
+    if form.mode == "linear":
+        return b.maximum(1 - distance, 0)
+    a = form.cubic_a
+    near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
+    far = (((distance - 5) * distance + 8) * distance - 4) * a
+    return b.where(distance < 1, near, b.where(distance < 2, far, 0))
+
+
+def _extrapolate(b: Builder, y: Value, form: Form, samplings: list[Sampling]) -> Value:
+    if form.mapping != "tf_crop_and_resize":
+        return y
+    # Where has kernels for few types; every small one fits in int32.
+    wide = y.cast(types.INT32) if y.dtype in (types.BOOL, types.INT8) else y
+    fill = b.constant(form.extrapolation, types.FLOAT).cast(y.dtype).cast(wide.dtype)
+    for sampling in samplings:
+        outside = (sampling.x < 0) | (sampling.x > sampling.length.cast(types.FLOAT) - 1)
+        wide = b.where(b.along("Unsqueeze", outside, range(1, y.rank - sampling.index)), fill, wide)
+    return wide.cast(y.dtype)

@@ -1,0 +1,160 @@
+"""Sequences whose items are known when the model is converted.
+
+Every operator that makes such a sequence is respelt as a SequenceConstruct, so readers need to know only that one.
+"""
+
+from __future__ import annotations
+
+import itertools
+
+from trtmend.analysis import dims
+from trtmend.analysis.values import elements_of, single_element
+from trtmend.model import types
+from trtmend.model.graph import Node
+from trtmend.rules.branch.prove import inline
+from trtmend.rules.builder import Declined, Value
+from trtmend.rules.rule import Outcome, Replacement, Site, rule
+from trtmend.rules.switch import switch
+
+CODES = ("sequence",)
+MAX_ITEMS = 1024
+_ACTION = "replaced by plain tensors"
+
+
+def items_of(sequence: Value) -> list[Value]:
+    producer = sequence.tensor.producer
+    if producer is None or producer.kind not in ("SequenceConstruct", "SequenceEmpty"):
+        raise Declined("the length of the sequence is not fixed")
+    return [sequence.b.value(tensor) for tensor in producer.inputs]
+
+
+def _sequence(site: Site, items: list[Value]) -> Value:
+    if items:
+        return site.b.op("SequenceConstruct", *items)
+    return site.b.op("SequenceEmpty", dtype=site.node.inputs[0].dtype)
+
+
+def _position(site: Site, operand: int, default: int) -> int:
+    if site.node.input(operand) is None:
+        return default
+    position = site.inputs[operand].constant
+    if position is None:
+        raise Declined("the position is known only at run time")
+    return int(position.item())
+
+
+def _split_by_one(sequence: Value) -> Node | None:
+    """The SplitToSequence that cuts a tensor into slices of length 1, however many."""
+    producer = sequence.tensor.producer
+    if producer is None or producer.kind != "SplitToSequence":
+        return None
+    lengths = producer.input(1)
+    return producer if lengths is None or (lengths.shape == () and elements_of(lengths) == [1]) else None
+
+
+def _keeps_axis(split: Node) -> bool:
+    return split.input(1) is not None or bool(split.attrs.get("keepdims", 1))
+
+
+@rule("SplitToSequence", fixes=CODES, action=_ACTION)
+def split_into_items(site: Site) -> Outcome:
+    """SplitToSequence(x, lengths) = SequenceConstruct(x[0:l₀], x[l₀:l₀+l₁], …)"""
+    b, node, x = site.b, site.node, site.inputs[0]
+    axis, given = node.attrs.get("axis", 0) % x.rank, node.input(1)
+    if given is not None and given.static_shape:
+        lengths = [b.gather(site.inputs[1], position).cast(types.INT64) for position in range(given.static_shape[0])]
+        edges = list(itertools.accumulate(lengths, initial=b.constant(0, types.INT64)))
+        return _sequence(site, [b.slice(x, start, end, axis) for start, end in itertools.pairwise(edges)])
+    step = 1 if given is None else single_element(given)
+    count = site.ranges.constant(dims.ceildiv(x.shape[axis], step)) if isinstance(step, int) and step > 0 else None
+    if count is None or not isinstance(step, int) or count > MAX_ITEMS:
+        return f"the number of items is not fixed, or above {MAX_ITEMS}"
+    if not _keeps_axis(node):
+        return _sequence(site, [b.gather(x, position, axis) for position in range(count)])
+    return _sequence(site, [b.slice(x, start, start + step, axis) for start in range(0, count * step, step)])
+
+
+@rule("SequenceInsert", "SequenceErase", "Identity", fixes=CODES, action=_ACTION)
+def edit_items(site: Site) -> Outcome:
+    """SequenceInsert([a, b], c) = SequenceConstruct(a, b, c)"""
+    if site.node.op == "Identity":
+        return site.inputs[0]
+    items = items_of(site.inputs[0])
+    if site.node.op == "SequenceInsert":
+        items.insert(_position(site, 2, len(items)), site.inputs[1])
+    elif -len(items) <= (position := _position(site, 1, -1)) < len(items):
+        del items[position]
+    else:
+        return "the position is out of range"
+    return _sequence(site, items)
+
+
+@rule("SequenceAt", fixes=CODES, action=_ACTION)
+def pick_item(site: Site) -> Outcome:
+    """SequenceAt([a, b, c], i) = Gather(stack(a, b, c), i); items of unequal size are joined flat and sliced"""
+    b, (sequence, index) = site.b, site.inputs
+    if split := _split_by_one(sequence):
+        index = b.reshape(index, [1]) if _keeps_axis(split) else b.scalar(index)
+        return b.gather(b.value(split.inputs[0]), index, split.attrs.get("axis", 0))
+    items = items_of(sequence)
+    if index.constant is None and items:
+        picked = switch(site, index, items)
+        return Replacement(
+            {site.node.outputs[0]: picked}, action="replaced by a switch that gathers from the joined items"
+        )
+    position = _position(site, 1, 0)
+    return items[position] if -len(items) <= position < len(items) else "the position is out of range"
+
+
+@rule("SequenceLength", fixes=CODES, action=_ACTION)
+def count_items(site: Site) -> Outcome:
+    """SequenceLength([a, b, c]) = 3"""
+    b, sequence = site.b, site.inputs[0]
+    if split := _split_by_one(sequence):
+        return b.dim(b.value(split.inputs[0]), split.attrs.get("axis", 0))
+    return b.constant(len(items_of(sequence)), types.INT64)
+
+
+@rule("ConcatFromSequence", fixes=CODES, action=_ACTION)
+def join_items(site: Site) -> Outcome:
+    """ConcatFromSequence([a, b, c]) = Concat(a, b, c)"""
+    b, attrs, sequence = site.b, site.node.attrs, site.inputs[0]
+    axis, stacks = attrs["axis"], bool(attrs.get("new_axis"))
+    if split := _split_by_one(sequence):
+        x, split_axis = b.value(split.inputs[0]), split.attrs.get("axis", 0)
+        rows = moved_axis(x, split_axis, 0)
+        return join_rows(
+            b.along("Unsqueeze", rows, [split_axis % x.rank + 1]) if _keeps_axis(split) else rows, axis, stacks
+        )
+    items = items_of(sequence)
+    if not items:
+        return "the sequence is empty"
+    return b.stack(items, axis) if stacks else b.concat(items, axis)
+
+
+def moved_axis(x: Value, source: int, destination: int) -> Value:
+    order = list(range(x.rank))
+    order.insert(destination % x.rank, order.pop(source))
+    return x if order == sorted(order) else x.b.op("Transpose", x, perm=order)
+
+
+def join_rows(rows: Value, axis: int, stacks: bool) -> Value:
+    """The items along the first axis of `rows`, stacked on a new `axis` or joined along their own."""
+    if stacks:
+        return moved_axis(rows, 0, axis)
+    axis %= rows.rank - 1
+    moved = moved_axis(rows, 0, axis)
+    sizes = rows.b.dims(moved)
+    return rows.b.reshape(moved, [*sizes[:axis], sizes[axis] * sizes[axis + 1], *sizes[axis + 2 :]])
+
+
+@rule("SequenceMap", fixes=CODES, action=_ACTION, early=True)
+def map_items(site: Site) -> Outcome:
+    """SequenceMap(f, [a, b]) = SequenceConstruct(f(a), f(b))"""
+    body, count = site.node.bodies["body"], len(items_of(site.inputs[0]))
+    columns = [items_of(x) if x.tensor.is_sequence else [x] * count for x in site.inputs]
+    rows = [
+        inline(site.b, body, {inner: item.tensor for inner, item in zip(body.inputs, items, strict=True)})
+        for items in zip(*columns, strict=True)
+    ]
+    return [_sequence(site, [row[position] for row in rows]) for position in range(len(body.outputs))]

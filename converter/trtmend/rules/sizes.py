@@ -1,0 +1,57 @@
+"""Symbolic sizes as graph values."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from trtmend.analysis import dims
+from trtmend.analysis.dims import Atom, Dim
+from trtmend.model import types
+from trtmend.model.graph import Tensor
+from trtmend.rules.builder import Builder, Declined, Value
+from trtmend.target.tensors import MAX_RANK
+
+
+def size_value(b: Builder, dim: Dim, near: Iterable[Tensor] = ()) -> Value:
+    """`dim` as an int64 scalar, computed from the shapes of the model's inputs and of the tensors `near`."""
+    places: dict[Dim, tuple[Tensor, int]] = {
+        length: (tensor, axis)
+        for tensor in (*near, *b.model_inputs)
+        if tensor.shape and len(tensor.shape) <= MAX_RANK and tensor.dtype not in types.UNBINDABLE
+        for axis, length in enumerate(tensor.shape)
+        if isinstance(length, dims.Expr)
+    }
+
+    def of_dim(dim: Dim) -> Value:
+        if dim in places:
+            tensor, axis = places[dim]
+            return b.dim(b.value(tensor), axis)
+        parts = [
+            b.product([of_atom(atom) for atom in monomial]) * factor for monomial, factor in dims.terms(dim).items()
+        ]
+        return sum(parts[1:], parts[0]) if parts else b.constant(0, types.INT64)
+
+    def of_atom(atom: Atom) -> Value:
+        alone = dims.Expr({(atom,): 1})
+        if alone in places:
+            return of_dim(alone)
+        if not atom.args:
+            raise Declined("a size that it needs cannot be computed from the input shapes")
+        if atom.kind == "scaled":
+            length, numerator, denominator = atom.args
+            assert isinstance(numerator, int) and isinstance(denominator, int)
+            return b.floor(of_dim(length).cast(types.FLOAT) * (numerator / denominator)).cast(types.INT64)
+        x, y = of_dim(atom.args[0]), of_dim(atom.args[-1])
+        if atom.kind == "floordiv":
+            y = y if y.constant is not None else b.where(b.equal(y, 0), 1, y)
+            return x / y if dims.bounds(atom.args[0])[0] >= 0 else (x - x % y) / y
+        return {
+            "mod": lambda: x % y,
+            "min": lambda: b.minimum(x, y),
+            "max": lambda: b.maximum(x, y),
+            "broadcast": lambda: b.where(b.equal(x, 1), y, x),
+            "is_zero": lambda: b.where(b.equal(x, 0), 1, 0),
+            "is_negative": lambda: b.where(x < 0, 1, 0),
+        }[atom.kind]()
+
+    return of_dim(dim)

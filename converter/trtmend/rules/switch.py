@@ -1,0 +1,67 @@
+"""output = inputs[index], with the index known only at run time."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from trtmend.model import types
+from trtmend.rules.builder import Declined, Value
+from trtmend.rules.rule import Site
+
+
+def flag_as_size(site: Site, condition: Value) -> Value:
+    """1 or 0, in a form that TensorRT accepts in shape arithmetic, where it takes no value of a tensor."""
+    b, condition = site.b, site.b.scalar(condition)
+    if not condition.tensor.sources:
+        return b.where(condition, 1, 0)
+    if not site.context.is_rtx:
+        return b.dim(b.op("NonZero", b.reshape(condition, [1])), 1)
+    # The length of what an If returns is the one size that TensorRT-RTX lets depend on a value.
+    branches = {}
+    for name, length in (("then_branch", 2), ("else_branch", 1)):
+        with b.subgraph(name) as branches[name]:
+            branches[name].set_outputs([b.constant([0] * length, types.FLOAT).tensor])
+    return b.dim(b.op("If", condition, **branches), 0) - 1
+
+
+class Selector:
+    """Picks among options by one index in range. It only moves data, so every bit survives, and no NaN leaks."""
+
+    def __init__(self, site: Site, index: Value, count: int) -> None:
+        self._site, self._index, self._count = site, index, count
+        self._flags: list[Value] = []
+
+    def pick(self, options: Sequence[Value], as_shape: bool = False) -> Value:
+        b, first = self._site.b, options[0]
+        if any(option.rank != first.rank for option in options):
+            raise Declined("the choices differ in rank")
+        if all(option.tensor is first.tensor for option in options):
+            return first
+        same = [
+            all(self._site.ranges.equal(o.shape[axis], dim) for o in options) for axis, dim in enumerate(first.shape)
+        ]
+        if all(same):
+            return self.pick_size(options) if as_shape else b.gather(b.stack(options), self._index)
+        counts = [b.product(b.dims(option)) for option in options]
+        starts = [sum(counts[:position], b.constant(0, types.INT64)) for position in range(len(options))]
+        shape = [
+            b.dim(first, axis) if is_same else self.pick_size([b.dim(option, axis) for option in options])
+            for axis, is_same in enumerate(same)
+        ]
+        start = self.pick_size(starts)
+        joined = b.concat([b.reshape(option, [-1]) for option in options])
+        return b.reshape(b.slice(joined, start, start + b.product(shape)), shape)
+
+    def pick_size(self, options: Sequence[Value]) -> Value:
+        """By sums and products: TensorRT-RTX fails on a Where or a Gather over such flags."""
+        b, picked = self._site.b, options[0]
+        self._flags = self._flags or [flag_as_size(self._site, b.equal(self._index, k)) for k in range(1, self._count)]
+        for flag, option in zip(self._flags, options[1:], strict=True):
+            picked = picked + flag.cast(option.dtype) * (option - options[0])
+        return picked
+
+
+def switch(site: Site, index: Value, options: Sequence[Value]) -> Value:
+    """options[index]; a negative index counts from the end."""
+    b, index = site.b, site.b.scalar(index).cast(types.INT64)
+    return Selector(site, b.where(index < 0, index + len(options), index), len(options)).pick(options)

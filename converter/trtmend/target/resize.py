@@ -1,0 +1,103 @@
+"""The forms of Resize that TensorRT refuses, or builds and computes otherwise than ONNX Runtime."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from trtmend.analysis import dims, resize, shapes
+from trtmend.analysis.conditionals import CONDITIONAL
+from trtmend.analysis.resize import Axis, Form
+from trtmend.model import types
+from trtmend.model.graph import Node
+from trtmend.target import operators
+from trtmend.target.nearest import picks_same_pixels
+from trtmend.target.problem import Context, Problem
+
+NATIVE_MAPPINGS = ("half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners")
+NATIVE_TYPES = (types.FLOAT, types.FLOAT16, types.BFLOAT16, types.INT8)
+INNERMOST_AXES = {"nearest": 8, "linear": 3, "cubic": 2}
+CODES = (
+    "resize-antialias", "resize-mapping", "resize-aspect-ratio", "resize-type", "resize-axes", "resize-scales",
+    "resize-ties", "resize-after-if", "resize-suspect", "old-opset",
+)  # fmt: skip
+
+
+def problems(node: Node, context: Context) -> Iterator[Problem]:
+    form = resize.describe(node) if node.op in resize.OPS else None
+    if form is None:
+        return
+    data = node.inputs[0]
+    if node.attrs.get("antialias"):
+        yield Problem("resize-antialias", "TensorRT's Resize has no antialiasing")
+    if form.mapping not in NATIVE_MAPPINGS:
+        yield Problem("resize-mapping", f"TensorRT's Resize does not map coordinates by {form.mapping}")
+    if form.policy != "stretch":
+        yield Problem("resize-aspect-ratio", "TensorRT's Resize has no keep_aspect_ratio_policy")
+    if data.dtype not in NATIVE_TYPES:
+        yield Problem("resize-type", f"TensorRT's Resize does not take {types.name(data.dtype)} data")
+    yield from _axis_problems(node, form, context)
+    if context.is_rtx and operators.unusable_shape_sources(node):
+        return  # reported once, as a shape that no engine can have
+    if form.scales is not None and not all(maps_by_ratio(form, axis, context) for axis in form.axes):
+        cause = (
+            "TensorRT maps coordinates by the ratio of the lengths, not by scales, and length x scale may not be whole"
+        )
+        yield Problem("resize-scales", cause, miscomputes=True)
+    elif (
+        form.mode == "nearest"
+        and form.mapping in NATIVE_MAPPINGS
+        and not picks_same_pixels(form, _parsed_rounding(form))
+    ):
+        yield Problem(
+            "resize-ties", "TensorRT's formula picks another nearest pixel than ONNX Runtime", miscomputes=True
+        )
+    if follows_if(node, form):
+        yield Problem(
+            "resize-after-if", "TensorRT fails on, or miscomputes, a dynamic Resize after an If", miscomputes=True
+        )
+    if context.cautious:
+        yield Problem("resize-suspect", "the build failed, and this Resize may be the reason")
+
+
+def _parsed_rounding(form: Form) -> str:
+    return "floor" if form.rounding == "legacy" else form.rounding
+
+
+def _axis_problems(node: Node, form: Form, context: Context) -> Iterator[Problem]:
+    count = INNERMOST_AXES.get(form.mode, 0)
+    outer = [axis for axis in form.changed if axis.index < len(form.axes) - count]
+    # Where both lengths are dynamic the sizes most likely repeat the input's, and TensorRT checks that at run time.
+    if any(axis.is_known_to_change and not context.ranges.equal(axis.length, axis.resized) for axis in outer):
+        cause = f"TensorRT's {form.mode} Resize covers only the last {count} axes"
+        yield Problem("resize-axes", cause, miscomputes=form.mode == "cubic")
+    elif (
+        form.sizes
+        and form.sizes.is_constant
+        and any(isinstance(axis.resized, dims.Expr) and axis.position is None for axis in form.axes)
+    ):
+        yield Problem("resize-axes", "TensorRT cannot combine fixed sizes for some axes with dynamic other axes")
+
+
+def maps_by_ratio(form: Form, axis: Axis, context: Context) -> bool:
+    """True if mapping by resized / length, as TensorRT does, gives this axis the coordinates that ONNX asks for."""
+    if form.rounding == "legacy" and form.mode == "nearest" and (axis.scale is None or axis.scale < 1):
+        return False  # before opset 11 ONNX Runtime rounds up when it shrinks; TensorRT never does
+    if axis.by_ratio or form.mapping == "align_corners":
+        return True
+    if axis.scale is None:
+        return False
+    numerator, denominator = axis.scale.as_integer_ratio()
+    return denominator < 1 << 16 and context.ranges.constant(dims.mod(axis.length * numerator, denominator)) == 0
+
+
+def follows_if(node: Node, form: Form) -> bool:
+    data = node.inputs[0]
+    if CONDITIONAL not in data.sources or data.static_shape is not None:
+        return False
+    if form.mode == "cubic":
+        return True
+    transposed = False
+    while (producer := data.producer) and producer.op in {"Transpose", *shapes.UNARY, *shapes.BROADCASTING}:
+        transposed |= producer.op == "Transpose"
+        data = next((tensor for tensor in producer.inputs if CONDITIONAL in tensor.sources), producer.inputs[0])
+    return transposed and producer is not None and producer.op == "If"

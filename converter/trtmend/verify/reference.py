@@ -1,0 +1,59 @@
+"""onnx.reference, with Resize kept in step with ONNX Runtime, from which it differs on ties and at the edges."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper
+from onnx.reference import ReferenceEvaluator
+from onnx.reference.ops import op_resize
+
+from trtmend.model import types
+from trtmend.model.importer import opset_of
+from trtmend.verify.runners import session
+
+
+def evaluator(model: onnx.ModelProto) -> ReferenceEvaluator:
+    opset = opset_of(model)
+
+    class Resize(op_resize.Resize):
+        op_domain = ""
+
+        def _run(self, x: np.ndarray, *operands: Any, **attributes: Any) -> tuple[np.ndarray]:  # type: ignore[override]
+            try:
+                return (_resize_in_float(self.onnx_node, opset, x, operands),)
+            except Exception:  # a form that ONNX Runtime rejects
+                return super()._run(x, *operands, **attributes)
+
+    return ReferenceEvaluator(model, new_ops=[Resize])
+
+
+def _resize_in_float(node: onnx.NodeProto, opset: int, x: np.ndarray, operands: tuple[Any, ...]) -> np.ndarray:
+    attributes = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
+    if attributes.get("mode", b"nearest") != b"nearest":
+        y = _run_resize(attributes, opset, x.astype(np.float32), operands)
+        if x.dtype.kind in "iu":
+            y = np.clip(np.rint(y.astype(np.float64)), np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
+        return y.astype(x.dtype)
+    # Resizing the positions instead of the data keeps every type exact.
+    positions = np.arange(x.size, dtype=np.int32).reshape(x.shape)
+    picked = _run_resize({**attributes, "extrapolation_value": -1.0}, opset, positions, operands)
+    return np.where(picked < 0, np.array(attributes.get("extrapolation_value", 0)).astype(x.dtype), x.ravel()[picked])
+
+
+def _run_resize(attributes: dict[str, Any], opset: int, x: np.ndarray, operands: tuple[Any, ...]) -> np.ndarray:
+    names = [f"in{position}" if array is not None else "" for position, array in enumerate((x, *operands))]
+    feed = {name: array for name, array in zip(names, (x, *operands), strict=True) if name}
+    graph = helper.make_graph(
+        [helper.make_node("Resize", names, ["y"], **attributes)],
+        "resize",
+        [
+            helper.make_tensor_value_info(name, types.from_numpy(array.dtype), array.shape)
+            for name, array in feed.items()
+        ],
+        [helper.make_tensor_value_info("y", types.from_numpy(x.dtype), None)],
+    )
+    model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", min(opset, 19))])
+    return session(model.SerializeToString()).run(None, feed)[0]

@@ -1,0 +1,78 @@
+"""A model together with what analysis knows of it, for choosing inputs and judging results."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from trtmend.analysis import resize
+from trtmend.analysis.infer import Inference
+from trtmend.analysis.interface import describe_inputs
+from trtmend.model import types
+from trtmend.model.exporter import Export
+from trtmend.model.files import Model
+from trtmend.model.graph import Graph, Node, Tensor, walk
+from trtmend.model.importer import import_graph, inline_functions, opset_of
+
+RANDOM_OPS = frozenset(
+    {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial"}
+)
+
+
+class Subject:
+    def __init__(self, model: Model) -> None:
+        self.model, self._source = model, inline_functions(model)
+        self.opset = opset_of(model.proto)
+        self.graph = import_graph(self._source)
+        describe_inputs(self.graph)
+
+    def analyse(self, shapes_from: Subject | None = None) -> Subject:
+        """With `shapes_from`, sizes are expressed in that model's symbols."""
+        shapes = {tensor.name: tensor.shape for tensor in shapes_from.graph.inputs} if shapes_from else {}
+        for tensor in self.graph.inputs:
+            tensor.shape = shapes.get(tensor.name, tensor.shape)
+        Inference(self.opset).graph(self.graph)
+        return self
+
+    def copy(self) -> Subject:
+        """One whose graph may be changed."""
+        return Subject(self._source).analyse(self)
+
+    def export(self) -> Model:
+        return Export(self.graph, self._source, self.opset).model
+
+    def why_no_reference(self) -> str | None:
+        for node in self.graph.walk():
+            if node.attrs.get("broadcast") and "axis" in node.attrs:
+                return f"no reference honours the axis of the opset-6 {node.op} '{node.origin.name}'"
+            if node.kind == "Resize" and node.attrs.get("antialias") and node.inputs[0].dtype == types.INT8:
+                return f"ONNX Runtime clips the int8 antialiased Resize '{node.origin.name}' as if it were uint8"
+        for tensor in self.graph.inputs:
+            if tensor.default is None and tensor.dtype not in types.PLAIN:
+                return f"no test data can be made for the type of input '{tensor.name}'"
+        return None
+
+    def random_outputs(self) -> dict[str, str]:
+        """The outputs that depend on a random operator, with its name."""
+        tainted: dict[Tensor, str] = {}
+        for node in self.graph.nodes:
+            causes = [f"{inner.op} '{inner.origin.name}'" for inner in walk([node]) if _is_random(inner)]
+            causes += [tainted[tensor] for tensor in node.reads() if tensor in tainted]
+            tainted |= dict.fromkeys(node.outputs, causes[0]) if causes else {}
+        outputs = zip(self.graph.outputs, self.graph.declared_outputs, strict=True)
+        return {info.name: tainted[tensor] for tensor, info in outputs if tensor in tainted}
+
+    def integer_interpolations(self) -> Iterator[tuple[Graph, Node]]:
+        graphs = [self.graph, *(body for node in self.graph.walk() for body in node.bodies.values())]
+        for graph in graphs:
+            for node in list(graph.nodes):
+                if (
+                    node.kind in resize.OPS
+                    and node.attrs.get("mode", "nearest") != "nearest"
+                    and node.inputs[0].dtype in types.INTEGERS
+                ):
+                    yield graph, node
+
+
+def _is_random(node: Node) -> bool:
+    training = node.input(2) if node.kind == "Dropout" else None
+    return node.kind in RANDOM_OPS or (training is not None and (training.constant is None or bool(training.constant)))
