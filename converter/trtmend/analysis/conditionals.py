@@ -43,5 +43,4 @@ def deciding_inputs(tensor: Tensor) -> list[Tensor]:
 
 
 def has_runtime_shape(tensor: Tensor) -> bool:
-    """True if a size is known only once part of the model has run."""
-    return any(dims.depends_on(dim, "data") for dim in tensor.shape or ())
+    return any(map(dims.follows_data, tensor.shape or ()))

@@ -32,10 +32,11 @@ _interned: weakref.WeakValueDictionary[Any, Atom] = weakref.WeakValueDictionary(
 class Atom:
     """A symbol, or an operation that polynomials cannot express."""
 
-    __slots__ = ("__weakref__", "args", "bounds", "depth", "kind", "name", "serial", "symbols")
+    __slots__ = ("__weakref__", "args", "bounds", "depth", "follows_data", "kind", "name", "serial", "symbols")
 
     def __init__(self, kind: str, args: tuple[Dim, ...] = (), name: str = "") -> None:
         self.kind, self.args, self.name = kind, args, name
+        self.follows_data = kind == "data"
         self.serial = next(_serials)
         self.depth: int = 1 + max((atom.depth for arg in args for atom in atoms(arg)), default=0)
         self.symbols: frozenset[Atom] = frozenset().union(*map(symbols, args)) if args else frozenset([self])
@@ -96,6 +97,18 @@ def unknown(kind: SymbolKind = "derived", name: str = "") -> Expr:
     return Expr({(Atom(kind, name=name),): 1})
 
 
+def stand_in(kind: SymbolKind, *parts: Dim) -> Expr:
+    """An unknown for a size that follows from `parts` in a way that is not tracked."""
+    atom = Atom(kind)
+    atom.follows_data |= any(map(follows_data, parts))
+    return Expr({(atom,): 1})
+
+
+def follows_data(dim: Dim) -> bool:
+    """True if the size is known only once part of the model has run."""
+    return isinstance(dim, Expr) and any(symbol.follows_data for symbol in symbols(dim))
+
+
 def terms(dim: Dim) -> dict[Monomial, int]:
     return dim.terms if isinstance(dim, Expr) else {(): int(dim)} if dim else {}
 
@@ -127,7 +140,7 @@ def _collect(pairs: Iterable[tuple[Monomial, int]]) -> Dim:
     if not any(merged):
         return merged.get((), 0)
     if len(merged) > MAX_TERMS or max(map(len, merged)) > MAX_DEPTH:
-        return unknown("value")
+        return stand_in("value", Expr(merged))
     return Expr(merged)
 
 
@@ -139,7 +152,7 @@ def _apply(kind: str, *args: Dim, commutes: bool = False) -> Dim:
     low, high = atom.bounds
     if low == high:
         return int(low)
-    return Expr({(atom,): 1}) if atom.depth <= MAX_DEPTH else unknown("derived" if low >= 0 else "value")
+    return Expr({(atom,): 1}) if atom.depth <= MAX_DEPTH else stand_in("derived" if low >= 0 else "value", *args)
 
 
 def _lone_atom(dim: Dim, kind: str) -> Atom | None:

@@ -112,7 +112,9 @@ class Inference:
         except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError, RuntimeError):
             return
         known = {token: dim for dim, token in tokens.items()}
-        kind: dims.SymbolKind = "data" if node.op in DATA_DEPENDENT else "derived"
+        kind: dims.SymbolKind = (
+            "data" if node.op in DATA_DEPENDENT or any(map(dims.follows_data, tokens)) else "derived"
+        )
         for position, tensor in enumerate(node.outputs):
             if f"out{position}" in found:
                 _take_type(tensor, found[f"out{position}"], known, kind)

@@ -42,14 +42,6 @@ class Requirement:
             return dims.maximum(same, dims.maximum(dims.equal(self.length, 1), dims.equal(self.wanted, 1)))
         return same
 
-    @property
-    def nearest_valid(self) -> Dim:
-        """A length that always meets it, and gives the same result wherever `length` does."""
-        if self.relation == AT_LEAST:
-            return dims.maximum(self.length, self.wanted)
-        keep = {MULTIPLE: self.holds, BROADCASTS: dims.equal(self.wanted, 1)}.get(self.relation, 0)
-        return keep * self.length + (1 - keep) * self.wanted
-
     def explain(self, node: Node, sizes: dict[Atom, int]) -> str:
         name, length, wanted = (
             node.inputs[self.operand].name,

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from trtmend.analysis import dims
 from trtmend.analysis.dims import Dim
 from trtmend.analysis.values import elements_of
+from trtmend.model import types
 from trtmend.model.graph import Node, Tensor
 
 OPS = ("Resize", "Upsample")
@@ -41,6 +42,7 @@ class Axis:
 
 @dataclass(frozen=True)
 class Form:
+    dtype: int
     mode: str
     mapping: str
     rounding: str  # "legacy" before opset 11: down when enlarging, up when shrinking
@@ -58,6 +60,31 @@ class Form:
     def changed(self) -> list[Axis]:
         """The axes along which data may move. ONNX Runtime ignores the box on an axis whose factor is 1."""
         return [axis for axis in self.axes if not axis.is_untouched]
+
+    @property
+    def follows_onnxruntime(self) -> bool:
+        """If not, onnx.reference defines the result. The two differ in several corners."""
+        has_kernel = self.mode == "nearest" or self.dtype in (types.FLOAT, types.FLOAT16)
+        if self.dtype in (types.UINT8, types.INT8, types.INT32):
+            has_kernel = self.mode != "cubic" or self.antialias
+        changed = {axis.index for axis in self.axes if axis.is_known_to_change}
+        return has_kernel and self.runs_on_onnxruntime(changed) and not self.is_miscomputed_by_onnxruntime
+
+    @property
+    def is_filtered_by_passes(self) -> bool:
+        """ONNX Runtime's antialiasing code, which also serves cubic with the channels last."""
+        return self.antialias or (self.mode == "cubic" and self._has_channels_last)
+
+    @property
+    def _has_channels_last(self) -> bool:
+        return len(self.axes) == 4 and self.axes[1].is_known_to_change
+
+    @property
+    def is_miscomputed_by_onnxruntime(self) -> bool:
+        """That code clips int8 as if it were uint8, and with the channels last extrapolates the wrong pixels."""
+        box = np.zeros(1) if self.box is None else self.box.constant
+        leaves_image = box is None or box.min() < 0 or box.max() > 1
+        return self.is_filtered_by_passes and (self.dtype == types.INT8 or (self._has_channels_last and leaves_image))
 
     def runs_on_onnxruntime(self, changed: set[int]) -> bool:
         """Whether ONNX Runtime has a kernel for this mode along these axes."""
@@ -116,7 +143,8 @@ def describe(node: Node) -> Form | None:
 
     mode = attrs.get("mode", "nearest").replace("bilinear", "linear")
     mapping = "asymmetric" if is_legacy else attrs.get("coordinate_transformation_mode", "half_pixel")
-    return Form(
+    form = Form(
+        dtype=node.inputs[0].dtype,
         mode=mode,
         mapping=mapping,
         rounding="legacy" if is_legacy else attrs.get("nearest_mode", "round_prefer_floor"),
@@ -130,6 +158,16 @@ def describe(node: Node) -> Form | None:
         box=_unless_empty(node.input(1)) if mapping == "tf_crop_and_resize" else None,
         axes=tuple(axes),
     )
+    return form if sizes or form.follows_onnxruntime else replace(form, axes=tuple(map(_scaled_exactly, axes)))
+
+
+def _scaled_exactly(axis: Axis) -> Axis:
+    """onnx.reference does not round length x scale to float32 before it takes the floor."""
+    if axis.scale is None:
+        return axis
+    numerator, denominator = axis.scale.as_integer_ratio()
+    resized = dims.floordiv(axis.length * numerator, denominator)
+    return axis if resized == axis.resized else replace(axis, resized=resized, by_ratio=False)
 
 
 def _unless_empty(tensor: Tensor | None) -> Tensor | None:

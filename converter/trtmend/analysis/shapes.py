@@ -48,7 +48,7 @@ def axis_in(axis: int, rank: int) -> int:
 
 def _as_size(dim: Dim) -> Dim:
     """An element that is used as a size. One that is not known could still be -1 or 0, with special meanings."""
-    return dims.unknown() if dims.depends_on(dim, "value") else dim
+    return dims.stand_in("derived", dim) if dims.depends_on(dim, "value") else dim
 
 
 def _with(shape: Shape, axis: int, dim: Dim) -> Shape:
@@ -69,8 +69,8 @@ def reshape_target(node: Node) -> list[Dim] | None:
         assert target is not None
         if dim == 0 and not node.attrs.get("allowzero"):
             target[axis] = dims.unknown() if shape is None else shape[axis_in(axis, len(shape))]
-        elif isinstance(dim, dims.Expr) and dims.bounds(dim)[0] < 0 and not _is_length(dim):
-            target[axis] = dims.unknown()
+        elif isinstance(dim, dims.Expr) and dims.bounds(dim)[0] < 0 and not (_is_length(dim) or node.made_by):
+            target[axis] = dims.stand_in("derived", dim)
     return target
 
 
@@ -113,7 +113,7 @@ def _tile(node: Node, shape: Shape) -> list[Shape] | None:
 
 def _position(index: Dim, length: Dim, low: Dim, high: Dim) -> Dim:
     if isinstance(index, int) and abs(index) >= TO_THE_END:
-        return high if index > 0 else low
+        return high if index > 0 else dims.minimum(low, high)
     return dims.minimum(dims.maximum(index + dims.less(index, 0) * length, low), high)
 
 
@@ -131,6 +131,8 @@ def _slice(node: Node, shape: Shape) -> list[Shape] | None:
         length = shape[axis]
         if step > 0:
             span = _position(end, length, 0, length) - _position(start, length, 0, length)
+        elif isinstance(end, int) and end >= TO_THE_END:
+            span = dims.unknown()  # ONNX Runtime reads this end otherwise than the standard
         else:
             span = _position(start, length, 0, length - 1) - _position(end, length, -1, length - 1)
         shape = _with(shape, axis, _as_size(dims.ceildiv(dims.maximum(span, 0), abs(step))))

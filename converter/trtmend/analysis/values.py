@@ -106,7 +106,7 @@ def _guarded(output: Tensor, function: Callable[..., Dim], *operands: Dim) -> Di
         limit = 1 << (40 if output.dtype == types.INT64 else 16)
         if result in operands or all(abs(factor) < limit for factor in dims.terms(result).values()):
             return result
-    return dims.unknown("value")
+    return dims.stand_in("value", *operands)
 
 
 def _symbolic(tensor: Tensor) -> np.ndarray | None:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import onnx
 
+from trtmend.analysis.conditionals import has_runtime_shape
 from trtmend.analysis.interface import fed_inputs
 from trtmend.engine import child
 from trtmend.engine.backends import TITLES
@@ -19,10 +20,17 @@ from trtmend.model.graph import Graph, Node, needed_for, walk
 from trtmend.options import Options
 from trtmend.results import Finding
 from trtmend.rules.journal import finding
+from trtmend.target.conditionals import how_to_decide
 from trtmend.target.problem import Problem
 
 _ONNX_TYPES = {"HALF": "float16", "BF16": "bfloat16"}
 _BOILERPLATE = re.compile(r"^.*?Error Code \d+: |\s+In \w+(\(\))? at /\S+|\[\w+\.(cpp|h)[:\w ]+\] ?", re.DOTALL)
+_RUNTIME_SHAPE_BESIDE_LOOP = (
+    "Expect the graph has single block",
+    "only allowed in the top-level scope",
+    "op_1->parent()",
+    "is not shape_call",
+)
 _BINDABLE = types.PLAIN - types.CARRIERS.keys()
 
 
@@ -64,7 +72,8 @@ class Builder:
             first = next(iter(named))
             top = next(node for node in mended.graph.nodes if first in walk([node]))
             return Diagnosis(
-                [self._refusal(node, message) for node, message in named.items()], _part(mended, _cone(mended, top))
+                [self._refusal(mended, node, message) for node, message in named.items()],
+                _part(mended, _cone(mended, top)),
             )
         nodes, message = mended.graph.nodes, failure_text(result)
         building, failing = 0, len(nodes)
@@ -83,13 +92,24 @@ class Builder:
         smallest = _part(mended, _cone(mended, culprit))
         if smallest is None or not self.build(smallest, mended).failed:
             smallest = _part(mended, nodes[:failing])
-        return Diagnosis([self._refusal(culprit, message)], smallest)
+        return Diagnosis([self._refusal(mended, culprit, message)], smallest)
 
-    def _refusal(self, node: Node, message: str) -> Finding:
-        problem = Problem("build-failure", f"{TITLES[self.backend]} refuses it: {message}")
-        return finding(
-            node, problem, "blocked", "--save-repro FILE.onnx saves a small model that fails in the same way."
-        )
+    def _refusal(self, mended: Mended, node: Node, message: str) -> Finding:
+        advice = "--save-repro FILE.onnx saves a small model that fails in the same way."
+        choices = [
+            other for other in mended.graph.walk() if other.kind == "If" and any(map(has_runtime_shape, other.outputs))
+        ]
+        if choices and any(sign in message for sign in _RUNTIME_SHAPE_BESIDE_LOOP):
+            cause = (
+                "its branches differ in size, which TensorRT-RTX cannot build beside a Loop, Scan or recurrent layer"
+            )
+            return finding(
+                choices[0], Problem("if-beside-loop", cause), "blocked", f"{how_to_decide(choices[0])} {advice}"
+            )
+        if node.kind == "If":
+            advice = f"{how_to_decide(node)} {advice}"
+        problem = Problem("build-failure", f"{TITLES[self.backend]} refuses it: {message.rstrip('.')}")
+        return finding(node, problem, "blocked", advice)
 
 
 def _plain(message: str) -> str:

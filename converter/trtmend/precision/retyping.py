@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from trtmend.analysis.ranges import Ranges
 from trtmend.model import types
 from trtmend.model.storage import Stored
@@ -32,7 +34,7 @@ def computed_in(site: Site, old: int, new: int, convert: Callable[[Value], Value
     node = site.node
     changed: dict[str, Any] = {key: new for key in ("to", "dtype") if node.attrs.get(key) == old and not node.domain}
     if node.kind == "ConstantOfShape" and node.outputs[0].dtype == old:
-        fill = node.attrs["value"].array if "value" in node.attrs else site.b.constant([0], old).constant
+        fill = node.attrs["value"].array if "value" in node.attrs else np.zeros(1)
         changed["value"] = Stored(fill.astype(types.to_numpy(new)))
     results = site.b.like(node, [convert(x) if x.dtype == old else x for x in site.inputs], **changed)
     return [

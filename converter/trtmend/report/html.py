@@ -17,7 +17,7 @@ from trtmend.results import Comparison, Finding, OutputComparison, Report, Step
 _RAMP = np.array([[244, 246, 250], [253, 200, 90], [200, 30, 40]])  # no error, half the worst, the worst
 
 
-def _tag(name: str, *children: Element | str, css: str = "", **attributes: str) -> Element:
+def _tag(name: str, /, *children: Element | str, css: str = "", **attributes: str) -> Element:
     element = Element(name, attributes | ({"class": css} if css else {}))
     element.text = words.printable("".join(child for child in children if isinstance(child, str)))
     element.extend(child for child in children if not isinstance(child, str))

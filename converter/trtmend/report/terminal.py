@@ -10,7 +10,7 @@ from trtmend.report import words
 from trtmend.results import FAILED, NOT_RUN, PASSED, Comparison, Finding, Report
 
 _COLOURS = {"fixed": "green", "kept": "yellow", "blocked": "red", PASSED: "green", NOT_RUN: "yellow", FAILED: "red"}
-_SHOWN_NODES = 2
+_SHOWN_NODES = {"fixed": 1, "kept": 1, "blocked": 3}
 _SHOWN_OUTPUTS = 6
 
 
@@ -26,9 +26,13 @@ def show(report: Report, console: Console, verbose: bool) -> None:
             line(title, f"bold {_COLOURS[groups[0][0].status]}")
             for group in groups:
                 line(f"  {group[0].cause}: {_counted(group)}")
-                for finding in group if verbose else group[: 1 if len(group) > _SHOWN_NODES else None]:
-                    line(f"    {'e.g. ' * (not verbose and len(group) > _SHOWN_NODES)}{words.place(finding)}", "dim")
+                for finding in group if verbose else group[: _SHOWN_NODES[group[0].status]]:
+                    line(f"    {words.place(finding)}", "dim")
                 line(f"    -> {group[0].action}")
+        if not verbose and any(
+            len(g) > _SHOWN_NODES[g[0].status] for _, groups in words.sections(part) for g in groups
+        ):
+            line("--verbose lists every node.", "dim")
         for remark in words.remarks(part):
             line(remark)
         for name, step in part.steps.items():

@@ -109,7 +109,8 @@ def output_row(output: OutputComparison) -> tuple[str, ...]:
 
 def timing_lines(report: Report) -> Iterator[str]:
     for timing in report.timings:
-        yield f"{timing.engine} engine: median {timing.median_ms:.3f} ms, p99 {timing.p99_ms:.3f} ms, {timing.runs_per_second:.1f} runs/s"
+        latency = f"median {timing.median_ms:.3f} ms, p99 {timing.p99_ms:.3f} ms"
+        yield f"{timing.engine} engine: {latency}, {timing.runs_per_second:.1f} runs/s"
 
 
 def some(items: Sequence[str], most: int) -> str:

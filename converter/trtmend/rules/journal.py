@@ -34,8 +34,10 @@ class Journal:
         if subject.made_by and rule.fixes:
             # A later step in a repair: it has a line only if the user's node had this problem too.
             solved = [p for p in solved if p.code in rule.fixes and (subject.origin, p.code) in self._fixed]
-        elif not solved and not rule.fixes:
-            solved = [Problem(rule.name.replace("_", "-"), rule.reason or "a rule of yours applies to it")]
+        elif not rule.fixes:
+            solved = solved[:1] or [
+                Problem(rule.name.replace("_", "-"), rule.reason or "a rule of yours applies to it")
+            ]
         for problem in solved:
             self._fixed[subject.origin, problem.code] = replace(
                 finding(subject, problem, "fixed", replacement.action or rule.action),

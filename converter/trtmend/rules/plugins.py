@@ -149,7 +149,7 @@ def antialias_as_plugin(site: Site) -> Outcome:
         ),
         types.FLOAT if is_uint8 else x.dtype,
     )
-    return as_type(y, x.dtype, geometry)
+    return as_type(y, x.dtype, form)
 
 
 def _switch_plugin(site: Site, index: Value, options: Sequence[Value]) -> Outcome:

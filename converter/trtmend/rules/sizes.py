@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 
 from trtmend.analysis import dims
 from trtmend.analysis.dims import Atom, Dim
@@ -14,18 +15,17 @@ from trtmend.target.tensors import MAX_RANK
 
 def size_value(b: Builder, dim: Dim, near: Iterable[Tensor] = ()) -> Value:
     """`dim` as an int64 scalar, computed from the shapes of the model's inputs and of the tensors `near`."""
-    places: dict[Dim, tuple[Tensor, int]] = {
-        length: (tensor, axis)
-        for tensor in (*near, *b.model_inputs)
-        if tensor.shape and len(tensor.shape) <= MAX_RANK and tensor.dtype not in types.UNBINDABLE
-        for axis, length in enumerate(tensor.shape)
-        if isinstance(length, dims.Expr)
-    }
+    places: dict[Dim, Callable[[], Value]] = {}
+    for tensor in (*near, *b.model_inputs):
+        x = b.value(tensor)
+        if tensor.elements is not None and tensor.rank == 1 and tensor.dtype == types.INT64:
+            places |= {element: partial(b.gather, x, position) for position, element in enumerate(tensor.elements)}
+        if tensor.shape and len(tensor.shape) <= MAX_RANK and tensor.dtype not in types.UNBINDABLE:
+            places |= {length: partial(b.dim, x, axis) for axis, length in enumerate(tensor.shape)}
 
     def of_dim(dim: Dim) -> Value:
-        if dim in places:
-            tensor, axis = places[dim]
-            return b.dim(b.value(tensor), axis)
+        if isinstance(dim, dims.Expr) and dim in places:
+            return places[dim]()
         parts = [
             b.product([of_atom(atom) for atom in monomial]) * factor for monomial, factor in dims.terms(dim).items()
         ]

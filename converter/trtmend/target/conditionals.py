@@ -22,18 +22,13 @@ def problems(node: Node, context: Context) -> Iterator[Problem]:
         yield Problem("branch-shape", cause, "Narrow the shape ranges, or fix the deciding input with --set.")
     if node.op != "If":
         return
-    advice = _advice(node)
+    advice = how_to_decide(node)
     pairs = branch_pairs(node)
     inner = [inside for body in node.bodies.values() for inside in body.nodes]
     if any(then.is_sequence for then, _ in pairs):
         yield Problem("if-sequence", "the branches return a sequence", advice)
-    elif differing := [
-        pair for pair in pairs if pair[0].rank != pair[1].rank and None not in (pair[0].rank, pair[1].rank)
-    ]:
-        then, otherwise = differing[0]
-        yield Problem("if-rank", f"the branches return ranks {then.rank} and {otherwise.rank}", advice)
-    elif any(_returns_open_rank(tensor) for pair in pairs for tensor in pair):
-        yield Problem("if-rank", "an If inside it returns two ranks", advice)
+    elif any(map(_differ_in_rank, pairs)):
+        yield Problem("if-rank", "the branches return tensors of different ranks", advice)
     if misplaced := sorted({inside.op for inside in walk(inner)} & NOT_IN_A_BRANCH):
         yield Problem("if-operator", f"TensorRT cannot build {' or '.join(misplaced)} inside a branch", advice)
     if any(map(cannot_nest, inner)):
@@ -48,6 +43,11 @@ def problems(node: Node, context: Context) -> Iterator[Problem]:
         yield Problem("if-as-shape", "TensorRT cannot use what an If returns as a shape", advice)
     if context.cautious and node.proto:
         yield Problem("if-suspect", "the build failed, and this If may be the reason", advice)
+
+
+def _differ_in_rank(pair: tuple[Tensor, Tensor]) -> bool:
+    ranks = {tensor.rank for tensor in pair}
+    return len(ranks - {None}) > 1 or any(map(_returns_open_rank, pair))
 
 
 def _returns_open_rank(tensor: Tensor) -> bool:
@@ -82,7 +82,7 @@ def impossible_requirements(node: Node, context: Context) -> list[Requirement]:
     ]
 
 
-def _advice(node: Node) -> str:
+def how_to_decide(node: Node) -> str:
     flags = [tensor for tensor in deciding_inputs(node.inputs[0]) if tensor.static_shape in ((), (1,))]
     if flags:
         name = flags[0].name

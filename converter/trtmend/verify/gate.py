@@ -69,7 +69,7 @@ class Gate:
         if unshaped and not self._options.inputs:
             return f"the rank of input '{unshaped[0]}' is not known: give its shapes, or --inputs"
         try:
-            self._runner = Runner(self.subject.model, self._scratch)
+            self._runner = Runner(self.subject.model, self._scratch, trusted=self.subject.suits_onnxruntime)
         except CannotLoad as error:
             return f"neither ONNX Runtime nor onnx.reference can run the original: {error}"
         self._noise = NoiseMeter(self.subject, self._runner, self._scratch)
@@ -95,9 +95,12 @@ class Gate:
     def _not_run(self) -> Comparison | None:
         if self.unavailable:
             return Comparison(message=self.unavailable)
-        if not self.trials.runs:
-            message = f"the original fails on every feed ({self.trials.failures[0]}): give valid ones with --inputs"
-            return Comparison(message=message, reference=self._runner.name, dropped_feeds=len(self.trials.failures))
+        runs, failures = self.trials.runs, self.trials.failures
+        # The user's own inputs may be meant to give NaN.
+        if not any(trial.is_informative or self._options.inputs for trial in runs):
+            reason = "it gives only NaN" if runs else failures[0]
+            message = f"the original fails on every feed ({reason}): give valid ones with --inputs"
+            return Comparison(message=message, reference=self._runner.name, dropped_feeds=len(runs) + len(failures))
         return None
 
     def compare_model(self, candidate: Model, runnable: Model | None = None) -> Comparison:
@@ -209,7 +212,9 @@ class Gate:
             for verdict in verdicts:
                 verdict.feed = trial.label
                 worst[verdict.name] = max(
-                    worst.get(verdict.name, verdict), verdict, key=lambda v: (not v, v.max_abs_error)
+                    worst.get(verdict.name, verdict),
+                    verdict,
+                    key=lambda v: (not v, v.max_abs_error, v.cosine_similarity is not None),
                 )
             if not all(verdicts):
                 comparison.message, failing = f"the outputs differ ({trial.label})", trial

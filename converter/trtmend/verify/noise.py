@@ -47,7 +47,7 @@ class NoiseMeter:
     def _reordered(self) -> Runner | None:
         """ONNX Runtime's optimiser fuses operators, and so rounds in other places."""
         with contextlib.suppress(CannotLoad):
-            return Runner(self._subject.model, self._scratch, optimised=True)
+            return Runner(self._subject.model, self._scratch, optimised=True, trusted=self._subject.suits_onnxruntime)
         return None
 
     @functools.cached_property
@@ -66,7 +66,7 @@ class NoiseMeter:
             position = graph.nodes.index(node)
             graph.nodes[position : position + 1] = b.nodes
         with contextlib.suppress(CannotLoad):
-            return Runner(probe.export(), self._scratch)
+            return Runner(probe.export(), self._scratch, trusted=self._subject.suits_onnxruntime)
         return None
 
 

@@ -1,8 +1,10 @@
-"""onnx.reference, with Resize kept in step with ONNX Runtime, from which it differs on ties and at the edges."""
+"""onnx.reference, with Resize kept in step with ONNX Runtime, from which it differs on ties."""
 
 from __future__ import annotations
 
+import contextlib
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import onnx
@@ -15,28 +17,34 @@ from trtmend.model.importer import opset_of
 from trtmend.verify.runners import session
 
 
-def evaluator(model: onnx.ModelProto) -> ReferenceEvaluator:
+def evaluator(model: onnx.ModelProto, trust_onnxruntime: bool = True) -> ReferenceEvaluator:
     opset = opset_of(model)
 
     class Resize(op_resize.Resize):
         op_domain = ""
 
         def _run(self, x: np.ndarray, *operands: Any, **attributes: Any) -> tuple[np.ndarray]:  # type: ignore[override]
-            try:
-                return (_resize_in_float(self.onnx_node, opset, x, operands),)
-            except Exception:  # a form that ONNX Runtime rejects
+            given = {attribute.name: helper.get_attribute_value(attribute) for attribute in self.onnx_node.attribute}
+            if given.get("mode", b"nearest") == b"nearest":
+                return (_nearest(given, opset, x, operands),)
+            if trust_onnxruntime:
+                with contextlib.suppress(Exception):  # a type or a form that it rejects
+                    return (_run_resize(given, opset, x, operands),)
+            if opset < 11:
+                operands, attributes["coordinate_transformation_mode"] = (None, *operands), "asymmetric"
+            with mock.patch.object(op_resize, "_compute_x_ori", _snapped_coordinates):
                 return super()._run(x, *operands, **attributes)
 
     return ReferenceEvaluator(model, new_ops=[Resize])
 
 
-def _resize_in_float(node: onnx.NodeProto, opset: int, x: np.ndarray, operands: tuple[Any, ...]) -> np.ndarray:
-    attributes = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
-    if attributes.get("mode", b"nearest") != b"nearest":
-        y = _run_resize(attributes, opset, x.astype(np.float32), operands)
-        if x.dtype.kind in "iu":
-            y = np.clip(np.rint(y.astype(np.float64)), np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
-        return y.astype(x.dtype)
+def _snapped_coordinates(*arguments: Any, compute: Any = op_resize._compute_x_ori) -> Any:
+    """onnx.reference reads the wrong neighbours for a coordinate that is one rounding error off a whole number."""
+    coordinates, outside = compute(*arguments)
+    return np.round(coordinates, 9), outside
+
+
+def _nearest(attributes: dict[str, Any], opset: int, x: np.ndarray, operands: tuple[Any, ...]) -> np.ndarray:
     # Resizing the positions instead of the data keeps every type exact.
     positions = np.arange(x.size, dtype=np.int32).reshape(x.shape)
     picked = _run_resize({**attributes, "extrapolation_value": -1.0}, opset, positions, operands)

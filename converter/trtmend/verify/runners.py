@@ -57,24 +57,31 @@ def session(model: Any, optimised: bool = False) -> onnxruntime.InferenceSession
 
 
 class _ReferenceRunner(BaseRunner):
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, trusted: bool) -> None:
         from trtmend.verify.reference import evaluator
 
         super().__init__(prefix="onnx-reference")
-        self._evaluator = evaluator(model.with_weights())
+        self._evaluator = evaluator(model.with_weights(), trusted)
 
     def infer_impl(self, feed_dict: Feed) -> dict[str, Any]:
         return dict(zip(self._evaluator.output_names, self._evaluator.run(None, feed_dict), strict=True))
 
 
 class Runner:
-    """`lenient` tries onnx.reference on any refusal to load; otherwise an invalid model stays refused."""
+    """`lenient` tries onnx.reference on any refusal to load; otherwise an invalid model stays refused.
 
-    def __init__(self, model: Model, scratch: Scratch, lenient: bool = True, optimised: bool = False) -> None:
-        self._model = model
+    `trusted` is false for a model that ONNX Runtime is known to miscompute.
+    """
+
+    def __init__(
+        self, model: Model, scratch: Scratch, lenient: bool = True, optimised: bool = False, trusted: bool = True
+    ) -> None:
+        self._model, self._trusted = model, trusted
         self.name = ONNX_RUNTIME
         path, graph = scratch.path_of(model), model.proto.graph
         try:
+            if not trusted:
+                raise TypeError("this form of Resize is not supported")
             if any(info.type.tensor_type.elem_type == types.BFLOAT16 for info in (*graph.input, *graph.output)):
                 raise TypeError("bfloat16 inputs and outputs are not supported")
             self._runner: BaseRunner = OnnxrtRunner(session(str(path), optimised))
@@ -85,7 +92,7 @@ class Runner:
 
     def _fall_back(self, refusal: Exception) -> None:
         try:
-            self._runner = _ReferenceRunner(self._model)
+            self._runner = _ReferenceRunner(self._model, self._trusted)
         except Exception as error:
             raise CannotLoad(str(RunFailed(str(refusal)))) from error
         self.name = ONNX_REFERENCE

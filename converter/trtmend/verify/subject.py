@@ -44,12 +44,15 @@ class Subject:
         for node in self.graph.walk():
             if node.attrs.get("broadcast") and "axis" in node.attrs:
                 return f"no reference honours the axis of the opset-6 {node.op} '{node.origin.name}'"
-            if node.kind == "Resize" and node.attrs.get("antialias") and node.inputs[0].dtype == types.INT8:
-                return f"ONNX Runtime clips the int8 antialiased Resize '{node.origin.name}' as if it were uint8"
         for tensor in self.graph.inputs:
             if tensor.default is None and tensor.dtype not in types.PLAIN:
                 return f"no test data can be made for the type of input '{tensor.name}'"
         return None
+
+    @property
+    def suits_onnxruntime(self) -> bool:
+        forms = (resize.describe(node) for node in self.graph.walk() if node.kind == "Resize")
+        return not any(form and form.is_miscomputed_by_onnxruntime for form in forms)
 
     def random_outputs(self) -> dict[str, str]:
         """The outputs that depend on a random operator, with its name."""

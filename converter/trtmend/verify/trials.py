@@ -6,6 +6,8 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
+import numpy as np
+
 from trtmend.analysis.interface import Profile
 from trtmend.model import storage
 from trtmend.model.files import Scratch
@@ -13,6 +15,7 @@ from trtmend.options import Options
 from trtmend.results import Coverage
 from trtmend.verify import coverage
 from trtmend.verify.feeds import ONES, FeedMaker, Recipe
+from trtmend.verify.metrics import is_float
 from trtmend.verify.runners import Feed, RunFailed, Runner
 from trtmend.verify.saved_inputs import load_feeds
 from trtmend.verify.subject import Subject
@@ -39,6 +42,11 @@ class Trial:
     label: str
     feed: Feed
     expected: Feed
+
+    @property
+    def is_informative(self) -> bool:
+        """False if every result is NaN, which any model that is as badly fed would match."""
+        return not all(is_float(array) and array.size and np.isnan(array).all() for array in self.expected.values())
 
 
 @dataclass
@@ -84,7 +92,7 @@ def run_trials(
                 feed = maker.make(replace(recipe, style=style))
                 failure = attempt(maker.label(replace(recipe, style=style), feed), feed)
                 outcomes.setdefault(recipe.point, []).append(failure)
-                if failure is None:
+                if failure is None and trials.runs[-1].is_informative:
                     break
         if trials.runs and profile.shapes and not maker.sizes_depend_on_values:
             trials.impossible = next(_impossible_points(outcomes), None)

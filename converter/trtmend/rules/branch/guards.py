@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 
-from trtmend.analysis import shapes
-from trtmend.analysis.requirements import Requirement, requirements
+from trtmend.analysis.requirements import AT_LEAST, BROADCASTS, Requirement, requirements
+from trtmend.analysis.values import elements_of
 from trtmend.model import types
 from trtmend.model.graph import Graph, Node, Tensor
 from trtmend.rules.builder import Builder, Declined, Value
@@ -103,16 +103,37 @@ def _fitted(site: Site, node: Node, inputs: list[Value], unmet: Callable[[Node],
             twin.is_guarded = True
             return results
         done.add((needed.operand, needed.axis))
-        near = [value.tensor for value in inputs]
-        x = inputs[needed.operand]
-        if needed.axis is None:
-            # Zeros in the target refer to axes that flattening removes.
-            target = shapes.reshape_target(twin) or []
-            inputs[1] = b.vector([size_value(b, dim, near) for dim in target])
-            x = b.reshape(x, [-1])
+        x, axis = inputs[needed.operand], needed.axis
+        if axis is None:
+            inputs[1], length = _valid_reshape(b, twin, x, inputs[1])
+            x, axis = b.reshape(x, [-1]), 0
+        else:
+            wanted = size_value(b, needed.wanted, [tensor for tensor in twin.inputs if tensor.name])
+            length = _nearest_valid(b, needed.relation, b.dim(x, axis), wanted)
         b.nodes.remove(twin)
         twin.remove()
-        inputs[needed.operand] = _fit(site, x, needed.axis or 0, size_value(b, needed.nearest_valid, near))
+        inputs[needed.operand] = _fit(site, x, axis, length)
+
+
+def _nearest_valid(b: Builder, relation: str, length: Value, wanted: Value) -> Value:
+    """A length that always meets the requirement, and gives the same result wherever `length` does."""
+    if relation == AT_LEAST:
+        return b.maximum(length, wanted)
+    return b.where(b.equal(wanted, 1), length, wanted) if relation == BROADCASTS else wanted
+
+
+def _valid_reshape(b: Builder, reshape: Node, x: Value, target: Value) -> tuple[Value, Value]:
+    """A target that does not refer to the axes of `x`, and the nearest element count that suits it."""
+    sizes, known, has_free_size = [], [], b.constant(False)
+    for axis, element in enumerate(elements_of(target.tensor) or []):
+        size = b.dim(x, axis) if element == 0 and not reshape.attrs.get("allowzero") else b.gather(target, axis)
+        is_free = b.equal(size, -1) if element == -1 or not reshape.made_by else b.constant(False)
+        sizes.append(b.where(is_free, -1, b.maximum(size, 0)))
+        known.append(b.where(is_free, 1, b.maximum(size, 0)))
+        has_free_size = has_free_size | is_free
+    product = b.product(known)
+    multiple = (b.product(b.dims(x)) + product - 1) / b.maximum(product, 1) * product
+    return b.vector(sizes), b.where(has_free_size, multiple, product)
 
 
 def _fit(site: Site, x: Value, axis: int, length: Value) -> Value:

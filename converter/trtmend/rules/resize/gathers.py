@@ -36,10 +36,10 @@ def resize_by_gathers(site: Site) -> Outcome:
 
     y = data.cast(types.FLOAT)
     for position, sampling in enumerate(samplings):
-        if position and form.antialias and data.dtype in types.INTEGERS and geometry.follows_onnxruntime:
+        if position and form.antialias and data.dtype in types.INTEGERS and form.follows_onnxruntime:
             y = rounded(y, data.dtype)  # ONNX Runtime stores each pass in the type of the image
         y = _interpolate(b, y, form, sampling)
-    return as_type(_extrapolate(b, y, form, samplings), data.dtype, geometry)
+    return as_type(_extrapolate(b, y, form, samplings), data.dtype, form)
 
 
 def _within(b: Builder, positions: Value, sampling: Sampling) -> Value:
@@ -49,9 +49,11 @@ def _within(b: Builder, positions: Value, sampling: Sampling) -> Value:
 def _interpolate(b: Builder, data: Value, form: Form, sampling: Sampling) -> Value:
     axis, radius = sampling.index, _RADIUS[form.mode]
     shrink = b.minimum(sampling.scale, 1) if form.antialias else b.constant(1, types.FLOAT)
-    reach = radius / shrink
+    count = b.ceil(2 * radius / shrink).cast(types.INT64)
+    if form.antialias and sampling.copied is not None:
+        shrink = b.where(sampling.copied, 1, shrink)  # after the count: TensorRT takes no Where on floats in a shape
     x = b.along("Unsqueeze", sampling.x, [1])
-    taps = b.floor(x - reach) + 1 + b.arange(b.ceil(2 * reach).cast(types.INT64)).cast(types.FLOAT)
+    taps = b.floor(x - radius / shrink) + 1 + b.arange(count).cast(types.FLOAT)
     weights = _kernel(b, form, b.op("Abs", (taps - x) * shrink))
     if form.exclude_outside:
         weights = b.where((taps < 0) | (taps > sampling.length.cast(types.FLOAT) - 1), 0, weights)

@@ -23,6 +23,7 @@ class Sampling:
     length: Value  # int64
     scale: Value  # float32, like the rest
     x: Value  # the source coordinate of each output position
+    copied: Value | None  # true where the axis is left as it is, whatever the scale
 
 
 class Geometry:
@@ -34,7 +35,6 @@ class Geometry:
             raise Declined("the size of its result depends on values")
         self.form: Form = form
         self.b, self.data = site.b, site.inputs[0]
-        self.follows_onnxruntime = form.runs_on_onnxruntime({a.index for a in form.axes if a.is_known_to_change})
 
     def length(self, axis: Axis) -> Value:
         return self.b.dim(self.data, axis.index)
@@ -49,6 +49,9 @@ class Geometry:
             return b.gather(b.value(form.sizes), axis.position)
         if axis.scale and axis.scale.is_integer():
             return self.length(axis) * int(axis.scale)
+        if axis.scale and not form.sizes and not form.follows_onnxruntime:
+            numerator, denominator = axis.scale.as_integer_ratio()
+            return self.length(axis) * numerator / denominator
         product = self.scale(axis) * self.length(axis).cast(types.FLOAT)
         return b.floor(product + 0.5 if form.sizes else product).cast(types.INT64)
 
@@ -75,7 +78,7 @@ class Geometry:
 
     @property
     def moved_axes(self) -> list[Axis]:
-        if self.follows_onnxruntime or self.form.mapping not in _SHIFTS_AT_FACTOR_ONE:
+        if self.form.follows_onnxruntime or self.form.mapping not in _SHIFTS_AT_FACTOR_ONE:
             return self.form.changed
         return [axis for axis in self.form.axes if axis.position is not None]
 
@@ -87,9 +90,7 @@ class Geometry:
             b, form.mapping, positions, scale, length.cast(types.FLOAT), resized.cast(types.FLOAT), self._box(axis)
         )
         copied = self._is_copied(axis)
-        if copied is not None:
-            x, scale = b.where(copied, positions, x), b.where(copied, 1, scale)
-        return Sampling(axis.index, length, scale, x)
+        return Sampling(axis.index, length, scale, x if copied is None else b.where(copied, positions, x), copied)
 
     def _box(self, axis: Axis) -> tuple[Value, Value] | None:
         if self.form.box is None or axis.position is None:
@@ -104,9 +105,9 @@ class Geometry:
     def _is_copied(self, axis: Axis) -> Value | None:
         """When ONNX Runtime copies along this axis although the formula would move the data; None if never."""
         b, form = self.b, self.form
-        if not self.follows_onnxruntime or (axis.by_ratio and form.mapping not in _SHIFTS_AT_FACTOR_ONE):
+        if not self.form.follows_onnxruntime or (axis.by_ratio and form.mapping not in _SHIFTS_AT_FACTOR_ONE):
             return None
-        if form.antialias or axis.by_ratio:
+        if form.is_filtered_by_passes or axis.by_ratio:
             return None if _always_changes(axis) else b.equal(self.length(axis), self.resized(axis))
         copied = b.equal(self.scale(axis), 1) if axis.scale is None and form.mapping in _SHIFTS_AT_FACTOR_ONE else None
         if any(map(_always_changes, form.changed)):

@@ -57,4 +57,4 @@ def resize_natively(site: Site) -> Outcome:
     y = b.op("Resize", x, unused, unused, b.vector([geometry.resized(form.axes[index]) for index in order]), **attrs)
     if transposes:
         y = b.op("Transpose", y, perm=[order.index(index) for index in range(rank)])
-    return as_type(y, data.dtype, geometry)
+    return as_type(y, data.dtype, form)
