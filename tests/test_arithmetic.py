@@ -113,9 +113,8 @@ def test_random_broadcast_above_rank_eight(seed):
     body = f"p = Reshape(a, sa) q = Reshape(b, sb) m = {rng.choice(['Mul', 'Sub', 'Div'])}(p, q)"
     body += f" t = Transpose<perm={order}>(m) y = Reshape(t, flat)"
     sizes = {name: int(np.prod(shape)) for name, shape in shapes.items()}
-    original = parse(
-        f"(float[{sizes['a']}] a, float[{sizes['b']}] b) => (float[?] y) <{constants}, int64[1] flat = {{-1}}> {{ {body} }}"
-    )
+    signature = f"(float[{sizes['a']}] a, float[{sizes['b']}] b) => (float[?] y)"
+    original = parse(f"{signature} <{constants}, int64[1] flat = {{-1}}> {{ {body} }}")
     rewritten = trtmend.rewrite(original, verify=False).model
     assert_equal_on(original, rewritten, {"a": floats(sizes["a"]), "b": floats(sizes["b"], seed=1)})
     assert stock_builds(rewritten, {})

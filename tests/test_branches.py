@@ -71,7 +71,9 @@ def test_a_hoisted_branch_cannot_fail_when_it_is_not_taken(risky, feed):
 
 def test_a_weight_that_branches_share_is_stored_once():
     weight = "{0}w = Constant<value = float[300] {{" + ",".join(map(str, range(300))) + "}}>() {0} = {1}(u, {0}w)"
-    body = "d = Cast<to=11>(x) u = Cast<to=1>(d) " + branches(weight.format("a", "Mul"), weight.format("b", "Add"))
+    body = "d = Cast<to=11>(x) m = Neg(d) v = Cast<to=1>(m) u = Abs(v) " + branches(
+        weight.format("a", "Mul"), weight.format("b", "Add")
+    )
     rewritten = mended(model("bool c, float[300] x", "float[300]", body)).model
     assert rewritten.SerializeToString().count(np.arange(300, dtype=np.float32).tobytes()) <= 1
     assert [list(tensor.dims) for tensor in rewritten.graph.initializer] == [[300]]

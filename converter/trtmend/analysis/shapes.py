@@ -65,11 +65,14 @@ def _broadcasting(node: Node, _: Shape) -> list[Shape] | None:
 def reshape_target(node: Node) -> list[Dim] | None:
     """A Reshape's target with its zeros resolved; -1 stays. A computed size is taken to mean itself even at 0."""
     target, shape = elements_of(node.input(1)), node.inputs[0].shape
-    for axis, dim in enumerate(target or []):
-        assert target is not None
+    if target is None:
+        return None
+    source = node.inputs[1].producer
+    holds_lengths = bool(node.made_by) or (source is not None and source.kind == "Shape")
+    for axis, dim in enumerate(target):
         if dim == 0 and not node.attrs.get("allowzero"):
             target[axis] = dims.unknown() if shape is None else shape[axis_in(axis, len(shape))]
-        elif isinstance(dim, dims.Expr) and dims.bounds(dim)[0] < 0 and not (_is_length(dim) or node.made_by):
+        elif isinstance(dim, dims.Expr) and dims.bounds(dim)[0] < 0 and not (holds_lengths or _is_length(dim)):
             target[axis] = dims.stand_in("derived", dim)
     return target
 

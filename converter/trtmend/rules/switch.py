@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from trtmend.analysis.values import single_element
 from trtmend.model import types
 from trtmend.rules.builder import Declined, Value
 from trtmend.rules.rule import Site
@@ -45,12 +46,20 @@ class Selector:
         counts = [b.product(b.dims(option)) for option in options]
         starts = [sum(counts[:position], b.constant(0, types.INT64)) for position in range(len(options))]
         shape = [
-            b.dim(first, axis) if is_same else self.pick_size([b.dim(option, axis) for option in options])
-            for axis, is_same in enumerate(same)
+            b.dim(first, axis) if is_same else self._pick_length(options, axis) for axis, is_same in enumerate(same)
         ]
         start = self.pick_size(starts)
         joined = b.concat([b.reshape(option, [-1]) for option in options])
         return b.reshape(b.slice(joined, start, start + b.product(shape)), shape)
+
+    def _pick_length(self, options: Sequence[Value], axis: int) -> Value:
+        lengths = [self._site.b.dim(option, axis) for option in options]
+        picked = self.pick_size(lengths)
+        # Under a guard such as `if n == 3`, the choice between 3 and n is always n.
+        chosen = single_element(picked.tensor)
+        return next(
+            (length for length in lengths if self._site.ranges.equal(single_element(length.tensor), chosen)), picked
+        )
 
     def pick_size(self, options: Sequence[Value]) -> Value:
         """By sums and products: TensorRT-RTX fails on a Where or a Gather over such flags."""

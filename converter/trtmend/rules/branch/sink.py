@@ -16,7 +16,7 @@ class _Continuation:
     """What follows an If, analysed once for each branch, as far as the two differ."""
 
     open: set[Tensor] = field(default_factory=set)  # tensors that cannot leave the If
-    sizes: set[Tensor] = field(default_factory=set)  # those among them that are shape arithmetic, and could
+    reaches_output: bool = False
     readers: list[Node] = field(default_factory=list)  # of those
     descendants: set[Node] = field(default_factory=set)
     visited: list[Node] = field(default_factory=list)
@@ -53,10 +53,9 @@ def _follow(site: Site) -> _Continuation:
         if not found.open.isdisjoint(reads):
             found.readers.append(later)
             for tensor in later.outputs:
-                differs = _differ(worlds[0][tensor], worlds[1][tensor])
-                if not differs and _is_shape_arithmetic(worlds[0][tensor]):
-                    found.sizes.add(tensor)
-                if differs or tensor in found.sizes:
+                then, otherwise = (world[tensor] for world in worlds)
+                found.reaches_output |= bool(tensor.exits) and len({then.rank, otherwise.rank} - {None}) > 1
+                if _differ(then, otherwise) or _is_shape_arithmetic(then):
                     found.open.add(tensor)
                     horizon = max(horizon, last_read.get(tensor, -1))
     found.fails = tuple(always_fails(made, site.ranges) for made in copies)
@@ -76,7 +75,7 @@ def sink_readers(site: Site) -> Outcome:
     after = _follow(site)
     if after.fails[0] != after.fails[1]:
         return keep_only(site, after.fails[1], "what follows the other one is invalid for every shape")
-    if any(tensor.exits for tensor in after.open - after.sizes):
+    if after.reaches_output or any(tensor.exits for tensor in after.open & set(node.outputs)):
         return "the difference reaches an output, and an engine's outputs are tensors of one rank"
     involved = needed_for(after.visited, [tensor for reader in after.readers for tensor in reader.outputs])
     sunk = [later for later in involved if later in after.descendants]
