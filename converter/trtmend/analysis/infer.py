@@ -85,8 +85,13 @@ class Inference:
 
     def _check_signature(self, node: Node) -> None:
         schema = find_schema(node.op, self.opset)
-        if schema and node.op not in _RESIGNATURED and not schema.min_input <= len(node.inputs) <= schema.max_input:
-            raise UsageError(f"the model is invalid: {node.op} '{node.origin.name}' has {len(node.inputs)} inputs")
+        if schema is None or node.op in _RESIGNATURED:
+            return
+        culprit = f"the model is invalid: {node.op} '{node.origin.name}'"
+        if not schema.min_input <= len(node.inputs) <= schema.max_input or not node.outputs:
+            raise UsageError(f"{culprit} has {len(node.inputs)} inputs and {len(node.outputs)} outputs")
+        for name in _required_attributes(node.op, self.opset) - node.attrs.keys():
+            raise UsageError(f"{culprit} lacks the attribute '{name}'")
 
     def _ask_onnx(self, node: Node) -> None:
         schema = find_schema(node.op, self.opset)
@@ -219,6 +224,12 @@ def _output_type(node: Node, position: int) -> int:
     if node.op == "ConstantOfShape":
         return node.attrs["value"].dtype if "value" in node.attrs else types.FLOAT
     return node.inputs[node.op == "Where"].dtype
+
+
+@functools.cache
+def _required_attributes(op: str, opset: int) -> set[str]:
+    schema = find_schema(op, opset)
+    return {name for name, attribute in schema.attributes.items() if attribute.required} if schema else set()
 
 
 @functools.cache

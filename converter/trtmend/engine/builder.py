@@ -46,7 +46,7 @@ def build(job: BuildJob) -> BuildResult:
     result = BuildResult(version=trt.__version__)
     if not parser.parse_from_file(str(job.model)):
         errors = [parser.get_error(index) for index in range(parser.num_errors)]
-        result.parse_errors = [(error.node_name(), error.desc()) for error in errors]
+        result.parse_errors = [(error.node_name(), error.node_operator(), error.desc()) for error in errors]
         result.errors = [] if errors else logged or ["the parser gave no reason"]
         return result
 

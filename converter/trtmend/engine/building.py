@@ -117,15 +117,19 @@ def _plain(message: str) -> str:
 
 
 def failure_text(result: BuildResult) -> str:
-    return _plain([*(message for _, message in result.parse_errors), *result.errors][0])
+    return _plain([*(message for *_, message in result.parse_errors), *result.errors][0])
 
 
 def nodes_named(mended: Mended, result: BuildResult) -> dict[Node, str]:
     by_name = mended.export().nodes if result.parse_errors else {}
-    found = (
-        (by_name.get(name) or by_name.get(name.removeprefix("node_of_")), text) for name, text in result.parse_errors
-    )
-    return {node: _plain(text) for node, text in found if node}
+    found = {}
+    for name, op, message in result.parse_errors:
+        node = by_name.get(name) or by_name.get(name.removeprefix("node_of_"))
+        unnamed = [other for other in mended.graph.walk() if other.op == op and not other.name]
+        # The parser's first pass reports a node without a name by its operator alone.
+        for culprit in [node] if node else unnamed if len(unnamed) == 1 or all(n.domain for n in unnamed) else []:
+            found[culprit] = _plain(message)
+    return found
 
 
 def _cone(mended: Mended, node: Node) -> list[Node]:

@@ -35,7 +35,7 @@ class Binding:
 class BuildResult:
     version: str = ""
     built: bool = False
-    parse_errors: list[tuple[str, str]] = field(default_factory=list)  # node name, message
+    parse_errors: list[tuple[str, str, str]] = field(default_factory=list)  # node name, operator, message
     errors: list[str] = field(default_factory=list)
     unranged_inputs: list[str] = field(default_factory=list)  # shape inputs that were given no values
     inputs: list[Binding] = field(default_factory=list)

@@ -1,0 +1,96 @@
+import json
+from html.parser import HTMLParser
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+from cases import load_case
+from planted_faults import FAULTS
+from support import parse
+
+HOSTILE = '<script>alert(1)</script>|[bold red]*x*\x1b[2J\n"&'
+ALL_REPORTS = ("--report", "r.json", "--junit", "r.xml", "--markdown", "r.md", "--html", "r.html")
+
+
+def fault(name):
+    return next(fault for fault in FAULTS if fault.name == name).models()
+
+
+def html_tags():
+    tags = []
+    parser = HTMLParser()
+    parser.handle_starttag = lambda tag, attributes: tags.append((tag, dict(attributes)))
+    parser.feed(Path("r.html").read_text())
+    return tags
+
+
+def test_json_holds_the_findings_and_the_steps(cli):
+    case = load_case("convert/resize-antialias-linear")
+    stack = 'File "/lib/torch/nn/module.py", line 9, in call\n'
+    stack += '  File "net.py", line 41, in forward\n  File "/lib/torch/nn/up.py", line 2'
+    case.model.graph.node[0].metadata_props.add(key="pkg.torch.onnx.stack_trace", value=stack)
+    assert cli("check", case.model, *case.arguments, *ALL_REPORTS).code == 0
+    report = json.loads(Path("r.json").read_text())
+    [finding] = report["findings"]
+    assert (report["version"], report["ok"], finding["code"], finding["source"]) == (
+        1,
+        True,
+        "resize-antialias",
+        "net.py:41",
+    )
+    assert [report[step]["status"] for step in ("onnx_comparison", "build", "engine_comparison")] == [
+        "passed",
+        "passed",
+        "not run",
+    ]
+    assert ElementTree.parse("r.xml").getroot().attrib.items() >= {"failures": "0", "skipped": "1"}.items()
+
+
+@pytest.mark.parametrize(
+    "name", ["a missing output", "a changed type", "a half-pixel shift", "NaN for negative inputs"]
+)
+def test_every_difference_is_a_junit_failure_and_valid_json(cli, name):
+    assert cli("compare", *fault(name), *ALL_REPORTS).code == 1
+    assert len(ElementTree.parse("r.xml").findall(".//testcase/failure")) == 1
+    assert json.loads(Path("r.json").read_text(), parse_constant=pytest.fail)["exit_code"] == 1
+
+
+def test_a_run_that_cannot_start_still_reports(cli):
+    assert cli("check", "absent.onnx", *ALL_REPORTS).code == 2
+    assert "absent.onnx" in ElementTree.parse("r.xml").find(".//error").get("message")
+
+
+def test_the_page_is_self_contained_and_pictures_the_error(cli):
+    assert cli("compare", *fault("a half-pixel shift"), "--html", "r.html").code == 1
+    links = [attributes.get("src") or attributes.get("href") for _, attributes in html_tags()]
+    assert [link[:22] for link in links if link] == ["data:image/png;base64,"]
+
+
+def test_names_stay_text_in_every_format(cli):
+    model = parse("(uint8[4] x) => (uint8[4] y) { y = Mul(x, x) }")
+    model.graph.node[0].name = model.graph.node[0].output[0] = model.graph.output[0].name = HOSTILE
+    outcome = cli("check", model, *ALL_REPORTS)
+    assert outcome.code == 0 and "\x1b" not in outcome.out and "[bold red]" in outcome.out
+    assert json.loads(Path("r.json").read_text())["findings"][0]["node"] == HOSTILE
+    assert "<script>" in ElementTree.parse("r.xml").find(".//testcase").get("name")
+    assert "script" not in [tag for tag, _ in html_tags()]
+    markdown = Path("r.md").read_text()
+    assert "<script>" not in markdown and r"\|\[bold red\]\*x\*" in markdown
+
+
+def test_one_run_lists_every_blocker_by_who_must_act(cli):
+    body = (
+        " ".join(f"n{i} = NonZero(x)" for i in range(30))
+        + f" a = Concat<axis=0>({', '.join(f'n{i}' for i in range(30))})"
+    )
+    model = parse(
+        f"(float[2,2] x, uint8[2] u) => (int64[?,?] a, float d, uint8[2] m) {{ {body} d = Det(x) m = Mul(u, u) }}"
+    )
+    outcome = cli("check", model)
+    assert outcome.code == 3 and len(outcome.out.splitlines()) < 24
+    order = [
+        outcome.out.index(words) for words in ("Fixed", "1 Mul", "standard TensorRT", "30 NonZero", "you need", "1 Det")
+    ]
+    assert order == sorted(order)
+    assert cli("check", model, "--verbose").out.count("NonZero 'n") == 30
