@@ -54,7 +54,7 @@ EXAMPLES = {
     "select_when_flattening_fails": pair(branches("n = Shape<end=1>(x) @ a = Slice(x, zero, k, one)", "b = Slice(x, zero, two, two)"), "f = Cast<to=1>(n) r = Sqrt(f) k = Cast<to=7>(r)", "k = Identity(n)", "bool c, float[N,3,4] x", "float[?,?,?]"),
     "resize_natively": pair('y = Resize<mode="linear", coordinate_transformation_mode="@">(x, , twice)', "half_pixel_symmetric", "half_pixel", IMAGE, ANY_IMAGE),
     "resize_by_gathers": pair('y = Resize<mode="linear">(x, , @)', "odd", "twice", IMAGE, ANY_IMAGE),
-    "align_legacy_broadcast": tuple(parse(f"(float[2,3] x, float[{shape}] v) => (float[2,3] y) {{ y = Mul{attributes}(x, v) }}", 6) for shape, attributes in (("3", "<broadcast=1>"), ("2,3", ""))),
+    "align_legacy_broadcast": tuple(parse(f"(float[2,3] x, float[3] v) => (float[2,3] y) {{ y = {op}(x, v) }}", opset) for op, opset in (("Mul<broadcast=1>", 6), ("Mul", 7))),
     "upgrade_opset": pair("s = Slice<starts=[1], ends=[4], axes=[2]>(x) p = Pad<pads=[0,0,1,0,0,0,0,2], value=0.5>(s) c = Clip<min=-0.5>(p) y = Upsample(c, @)", "odd", "twice", "float[1,2,4,4] x", ANY_IMAGE, 9),
     "fit_impossible_shapes": pair(branches("a = Mul(x, triple)", "b = Neg(x)"), "N", "3", "bool c, float[2,@] x", "float[?,?]"),
     "expand_without_minus_one": pair("y = Expand(x, @)", "keep", "wide", "float[3,1] x", "float[3,4]"),
@@ -63,6 +63,7 @@ EXAMPLES = {
     "name_squeezed_axes": pair("s = Squeeze(x) y = Reshape(s, flat)", "N", "2", "float[@,1,3] x", "float[?]"),
     "unroll_loop": pair(loop("@"), "next = Concat<axis=0>(h, h)", "next = Neg(h)", "float[2] x", "float[?]"),
     "collect_appended": pair("n = Size(x) " + loop("p = Gather(x, i) q = Unsqueeze(p, zero) next = @(h, q)", trips="n"), "Concat<axis=0>", "Add", "float[N] x", "float[?]"),
+    "unroll_to_the_bound": pair("n = Size(x) " + loop("m = ReduceMean(h) next = Concat<axis=0>(m, h)", trips="@"), "n", "three", "float[N] x", "float[?]"),
     "split_into_items": pair("list = SplitToSequence<axis=@>(x) y = SequenceAt(list, three)", "1", "0", "float[M,5] x", "float[?,?]"),
     "edit_items": pair(LIST + "@ y = ConcatFromSequence<axis=0>(more)", "m = Neg(x) s = SequenceInsert(list, m) more = SequenceErase(s, zero)", "more = SequenceConstruct(x)", "float[N,3] x", "float[?,?]"),
     "pick_item": (model("int64 k, float[N,3] x", "float[?,?]", "m = Concat<axis=1>(x, x) list = SequenceConstruct(x, m) y = SequenceAt(list, k)"), model("int64 k, float[N,3] x", "float[?,?]", STACK + "y = Gather(s, k)")),
@@ -83,6 +84,7 @@ EXAMPLES = {
     "reduce_merged": high_rank("s = ReduceSum(r, flat)"),
     "gather_merged": high_rank("s = Gather<axis=-2>(r, two)"),
     "concat_merged": high_rank("m = Neg(r) s = Concat<axis=-2>(r, m)"),
+    "slice_merged": high_rank("s = Slice(r, one, two, flat)"),
 }
 
 PLUGIN_EXAMPLES = {

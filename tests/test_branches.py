@@ -109,9 +109,30 @@ def test_a_loop_that_fills_a_sequence_a_varying_number_of_times():
     assert "Loop" in ops_of(mended(model("float[N,3] x", "float[?,?]", body), dims={"N": (1, 3, 5)}).model)
 
 
-def test_a_loop_that_reads_what_it_grows_needs_a_fixed_trip_count():
+def test_a_growing_loop_may_stop_early():
+    step = "m = ReduceMax(h) g = Neg(m) next = Concat<axis=0>(g, h) s = Squeeze(g) z = Sub(s, s) on = Less(s, z)"
+    original = model("float[2] x", "float[?]", loop(step).replace("on = Identity(go)", ""))
+    rewritten = mended(original).model
+    for x in ([1, 2], [-1, -2]):
+        assert_equal_on(original, rewritten, {"x": x})
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "list = SplitToSequence(x, three) y = SequenceAt(list, flat)",
+        "list = SplitToSequence(x, three) y = ConcatFromSequence<axis=0>(list)",
+        "list = SequenceConstruct(x, triple, x) t = SequenceAt(list, k) y = Mul(t, x)",
+        "s = Shape(x) list = SequenceConstruct(s, wide) t = SequenceAt(list, k) m = ReduceMax(x) y = Expand(m, t)",
+    ],
+)
+def test_sequences_of_chunks_ranks_and_shapes(body):
+    assert mended(model("int64 k, float[N,3] x", "float[?,?]", body), dims={"N": (1, 4, 8)}).findings
+
+
+def test_a_loop_that_reads_what_it_grows_needs_a_bounded_trip_count():
     body = "n = Size(x) " + loop("m = ReduceMax(h) next = Concat<axis=0>(h, m)", trips="n")
-    [blocker] = trtmend.check(model("float[N] x", "float[?]", body), dims={"N": (1, 2, 4)}).blockers
+    [blocker] = trtmend.check(model("float[N] x", "float[?]", body), dims={"N": (1, 2, 99)}).blockers
     assert blocker.op == "Loop" and "trip count" in blocker.action
 
 

@@ -91,6 +91,14 @@ def test_an_expand_to_a_terabyte_is_never_materialised():
     constants = "<uint8[1] one = {1}, int64[2] huge = {1048576, 1048576}>"
     original = parse(f"(float x) => (uint8[?,?] y) {constants} {{ y = Expand(one, huge) }}")
     assert trtmend.rewrite(original, verify=False).model.ByteSize() < 10_000
+    with pytest.raises(trtmend.UsageError, match="1024 GiB"):
+        trtmend.compare(original, original)
+
+
+def test_a_resize_after_a_custom_operator_is_repaired():
+    body = 'b = acme.Blur(x) y = Resize<mode="linear">(b, , s)'
+    original = with_a_repair("float[2,4] x", body, "<float[2] s = {1.1, 1.2}>", imports=', "acme" : 1')
+    assert "Resize" not in ops_of(trtmend.rewrite(original, verify=False).model)
 
 
 def test_a_long_chain_needs_no_recursion():
@@ -116,3 +124,8 @@ def test_the_result_does_not_depend_on_hashing(name, tmp_path):
         ]
         subprocess.run(command, check=True, env=os.environ | {"PYTHONHASHSEED": seed}, capture_output=True)
     assert (tmp_path / "1").read_bytes() == (tmp_path / "2").read_bytes()
+
+
+def test_an_input_that_is_also_an_output():
+    report = trtmend.convert(parse("(uint16[N] x) => (uint16[N] x, uint16[N] y) { y = Add(x, x) }"), dims={"N": 2})
+    assert [info.name for info in report.model.graph.output] == ["x", "y"] and "'__x'" in report.notes[0]

@@ -82,3 +82,9 @@ def test_a_uint8_image_is_within_one_of_onnxruntime():
     x = np.random.default_rng(0).choice([0, 255], (1, 1, 57, 33)).astype(np.uint8)
     [expected], [actual] = run(original, {"x": x}), run(trtmend.rewrite(original, verify=False).model, {"x": x})
     assert np.abs(expected.astype(int) - actual).max() <= 1
+
+
+def test_cubic_over_three_dynamic_axes_is_lowered():
+    signature = "(float[1,1,D,H,W] x, float[1,1,P,Q,R] like) => (float[?,?,?,?,?] y)"
+    original = parse(signature + ' { s = Shape(like) y = Resize<mode="cubic">(x, , , s) }')
+    assert "Resize" not in ops_of(mended(original, dims=dict.fromkeys("DHWPQR", (2, 4, 6))).model)

@@ -70,13 +70,13 @@ class Pipeline:
         options.progress("Rewriting")
         self.mended = mended = mend(self.original, options, self.backend, cautious)
         self.result = mended.model
-        if options.precision and not any(finding.status == "blocked" for finding in mended.findings):
+        report.findings = mended.findings
+        if options.precision and not report.blockers:
             from trtmend.precision import lower_precision
 
             options.progress(f"Converting to {options.precision}")
             mended.record.precision = options.precision
             self.result = lower_precision(mended.model, mended.record)
-        report.findings = mended.findings
         report.changed_types, report.fixed_inputs = mended.record.types, mended.record.fixed
         report.relied_on_ranges = mended.record.ranges
         report.notes = _plugin_notes(mended, options, self.backend)
@@ -89,7 +89,7 @@ class Pipeline:
             result = self._retry(result, engine)
         if result.failed:
             return self._explain(result, engine)
-        if result.built:
+        if result.built and not options.precision:  # with blockers, the precision was not lowered
             self._overrule_predictions()
         if result.unranged_inputs and not report.blockers:
             name = result.unranged_inputs[0]
@@ -108,6 +108,11 @@ class Pipeline:
         else:
             loads = f"; only that runtime, module {backends.MODULES[self.backend]}, loads the engine" if engine else ""
             report.build = Step(status=PASSED, message=f"{title} {result.version}{loads}")
+            declared = {info.name for info in self.result.proto.graph.input}
+            for name in (binding.name for binding in result.inputs if binding.name not in declared):
+                report.notes.append(
+                    f"TensorRT names an input '{name}', because the model returns it under its own name."
+                )
             if options.timing_cache and result.timing_cache is not None:
                 with files.publishing(Path(options.timing_cache)) as scratch:
                     scratch.write_bytes(result.timing_cache)

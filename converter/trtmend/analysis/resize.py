@@ -77,7 +77,7 @@ class Form:
 
     @property
     def _has_channels_last(self) -> bool:
-        return len(self.axes) == 4 and self.axes[1].is_known_to_change
+        return len(self.axes) == 4 and not self.axes[1].is_untouched and self.axes[3].is_untouched
 
     @property
     def is_miscomputed_by_onnxruntime(self) -> bool:
@@ -108,6 +108,9 @@ def describe(node: Node) -> Form | None:
     elif "height_scale" in attrs:
         scales = np.array([1, 1, attrs["height_scale"], attrs["width_scale"]], np.float32)
     sizes = _unless_empty(node.input(3))
+    given = scales if sizes is None else sizes
+    if shape is None and given is not None and given.shape and isinstance(given.shape[0], int) and "axes" not in attrs:
+        shape = tuple(dims.unknown() for _ in range(given.shape[0]))  # after a custom operator, say
     if not shape or (scales is None) == (sizes is None):
         return None
     listed = [axis % len(shape) for axis in attrs.get("axes") or range(len(shape))]
@@ -144,7 +147,7 @@ def describe(node: Node) -> Form | None:
     mode = attrs.get("mode", "nearest").replace("bilinear", "linear")
     mapping = "asymmetric" if is_legacy else attrs.get("coordinate_transformation_mode", "half_pixel")
     form = Form(
-        dtype=node.inputs[0].dtype,
+        dtype=node.inputs[0].dtype or types.FLOAT,
         mode=mode,
         mapping=mapping,
         rounding="legacy" if is_legacy else attrs.get("nearest_mode", "round_prefer_floor"),

@@ -12,7 +12,7 @@ from typing import TypeAlias
 
 from trtmend.analysis import dims, resize
 from trtmend.analysis.dims import Dim
-from trtmend.analysis.values import elements_of, integers, is_given
+from trtmend.analysis.values import elements_of, integers, is_given, single_element
 from trtmend.model.graph import Node
 
 Shape: TypeAlias = tuple[Dim, ...]
@@ -282,6 +282,13 @@ def _resize(node: Node, shape: Shape) -> list[Shape]:
     return [tuple(axis.resized for axis in form.axes) if form else tuple(dims.unknown() for _ in shape)]
 
 
+def _stft(node: Node, shape: Shape) -> list[Shape]:
+    window = node.input(2)
+    length = window.shape[0] if window and window.shape else _as_size(single_element(node.input(3)))
+    frames = _as_size(dims.floordiv(shape[axis_in(1, len(shape))] - length, single_element(node.input(1))) + 1)
+    return [(shape[0], frames, dims.floordiv(length, 2) + 1 if node.attrs.get("onesided", 1) else length, 2)]
+
+
 def _needs_rank(rank: int) -> Callable[[Node, Shape], None]:
     def check(node: Node, shape: Shape) -> None:
         if len(shape) != rank:
@@ -336,6 +343,7 @@ _FROM_INPUT_SHAPE: dict[str, Callable[[Node, Shape], list[Shape] | None]] = {
     "Split": _split,
     "MatMul": _matmul,
     "TopK": _top_k,
+    "STFT": _stft,
 }
 
 

@@ -7,7 +7,7 @@ from types import ModuleType
 from typing import Any
 
 from trtmend.engine.backends import MODULES
-from trtmend.engine.jobs import Binding, BuildJob, BuildResult
+from trtmend.engine.jobs import Binding, BuildJob, BuildResult, model_name
 from trtmend.errors import UnavailableError, UsageError
 
 # Logged as an error whenever TensorRT-RTX builds without a GPU.
@@ -61,7 +61,7 @@ def build(job: BuildJob) -> BuildResult:
         if tensor.is_shape_tensor:
             profile.set_shape_input(tensor.name, **job.values[tensor.name])
         elif -1 in tuple(tensor.shape):
-            profile.set_shape(tensor.name, **job.shapes[tensor.name])
+            profile.set_shape(tensor.name, **job.shapes[model_name(tensor.name, job.shapes)])
     config.add_optimization_profile(profile)
 
     engine = builder.build_serialized_network(network, config)

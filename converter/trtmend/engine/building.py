@@ -12,7 +12,7 @@ from trtmend.analysis.conditionals import has_runtime_shape
 from trtmend.analysis.interface import fed_inputs
 from trtmend.engine import child
 from trtmend.engine.backends import TITLES
-from trtmend.engine.jobs import Binding, BuildJob, BuildResult
+from trtmend.engine.jobs import Binding, BuildJob, BuildResult, model_name
 from trtmend.mend import Mended
 from trtmend.model import types
 from trtmend.model.files import Model, Scratch
@@ -24,7 +24,9 @@ from trtmend.target.conditionals import how_to_decide
 from trtmend.target.problem import Problem
 
 _ONNX_TYPES = {"HALF": "float16", "BF16": "bfloat16"}
-_BOILERPLATE = re.compile(r"^.*?Error Code \d+: |\s+In \w+(\(\))? at /\S+|\[\w+\.(cpp|h)[:\w ]+\] ?", re.DOTALL)
+_BOILERPLATE = re.compile(
+    r"\sError Code 1: Cuda Runtime.*|^.*?Error Code \d+: |\s+In \w+(\(\))? at /\S+|\[\w+\.(cpp|h)[:\w ]+\] ?", re.DOTALL
+)
 _RUNTIME_SHAPE_BESIDE_LOOP = (
     "Expect the graph has single block",
     "only allowed in the top-level scope",
@@ -168,7 +170,7 @@ def interface_difference(mended: Mended, model: Model, result: BuildResult) -> s
         ("inputs", declared_inputs, result.inputs),
         ("outputs", model.proto.graph.output, result.outputs),
     ):
-        by_name = {binding.name: binding for binding in bound}
+        by_name = {model_name(binding.name, {info.name for info in declared}): binding for binding in bound}
         if by_name.keys() != {info.name for info in declared}:
             return f"the network's {side} are {list(by_name)}, but the model's are {[info.name for info in declared]}"
         for info in declared:

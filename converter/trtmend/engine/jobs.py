@@ -2,10 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
 from dataclasses import dataclass, field
 from pathlib import Path
 
+ALSO_AN_OUTPUT = "__"  # the parser puts this before the name of an input that the model returns as well
 Triples = dict[str, dict[str, list[int]]]
+
+
+def model_name(bound_name: str, known: Container[str]) -> str:
+    """The model's name for a network input."""
+    return bound_name if bound_name in known else bound_name.removeprefix(ALSO_AN_OUTPUT)
 
 
 @dataclass(frozen=True, kw_only=True)

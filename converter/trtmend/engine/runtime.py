@@ -11,6 +11,7 @@ import numpy as np
 
 from trtmend.engine.backends import TITLES
 from trtmend.engine.builder import load_tensorrt
+from trtmend.engine.jobs import model_name
 from trtmend.errors import UsageError
 from trtmend.options import PLUGINS
 
@@ -43,7 +44,7 @@ def _bound(runner: Any, feed: Feed) -> Feed:
     """The feed in the types that the engine binds, which are wider where TensorRT lacks the model's."""
     metadata = runner.get_input_metadata(use_numpy_dtypes=False)
     return {
-        name: np.asarray(feed[name], order="C").astype(entry.dtype.numpy(), copy=False)
+        name: np.asarray(feed[model_name(name, feed)], order="C").astype(entry.dtype.numpy(), copy=False)
         for name, entry in metadata.items()
     }
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections import ChainMap
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -184,6 +184,14 @@ class Builder:
             yield graph
         finally:
             self.nodes, self._made = outer, self._made.parents
+
+    def choose(self, condition: Value, then: Callable[[], Value], otherwise: Callable[[], Value]) -> Value:
+        """An If with one result."""
+        branches = {}
+        for name, result in (("then_branch", then), ("else_branch", otherwise)):
+            with self.subgraph(name) as branches[name]:
+                branches[name].set_outputs([result().tensor])
+        return self.op("If", condition, **branches)
 
     def _alike(self, *operands: Any) -> list[Value]:
         typed = [operand for operand in operands if isinstance(operand, (Value, np.generic, np.ndarray))]

@@ -29,6 +29,7 @@ RULES: tuple[Rule, ...] = (
     expand.name_squeezed_axes,
     loops.unroll_loop,
     loops.collect_appended,
+    loops.unroll_to_the_bound,
     sequences.split_into_items,
     sequences.edit_items,
     sequences.pick_item,
@@ -49,4 +50,5 @@ RULES: tuple[Rule, ...] = (
     high_rank.reduce_merged,
     high_rank.gather_merged,
     high_rank.concat_merged,
+    high_rank.slice_merged,
 )

@@ -86,10 +86,6 @@ def name_squeezed_axes(site: Site) -> Outcome:
         if verdicts[axis] is not None:
             return squeezed(axis + 1, [*axes, axis] if verdicts[axis] else axes)
         is_one = b.equal(b.dim(x, axis), 1)
-        branches = {}
-        for name, chosen in (("then_branch", [*axes, axis]), ("else_branch", axes)):
-            with b.subgraph(name) as branches[name]:
-                branches[name].set_outputs([squeezed(axis + 1, chosen).tensor])
-        return b.op("If", is_one, **branches)
+        return b.choose(is_one, lambda: squeezed(axis + 1, [*axes, axis]), lambda: squeezed(axis + 1, axes))
 
     return squeezed(0, [])

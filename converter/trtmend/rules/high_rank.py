@@ -11,6 +11,7 @@ from collections.abc import Hashable, Sequence
 from trtmend.analysis import dims, shapes
 from trtmend.analysis.dims import Dim
 from trtmend.analysis.values import elements_of, integers, is_given
+from trtmend.model import types
 from trtmend.model.graph import Tensor
 from trtmend.rules.builder import Builder, Declined, Value
 from trtmend.rules.rule import Outcome, Site, rule
@@ -184,3 +185,21 @@ def concat_merged(site: Site) -> Outcome:
     axis = site.node.attrs["axis"] % rank
     parts = [merger.view(x, _merged(x.shape, [range(axis), range(axis, rank)])) for x in site.inputs]
     return merger.finish(site.b.concat(parts, 1))
+
+
+@rule("Slice", fixes=CODES, action=_ACTION)
+def slice_merged(site: Site) -> Outcome:
+    """Slice(x, axes) = Reshape(Slice(x as [before, n, after], 1)), for one axis after another"""
+    b, node, merger, (y, starts, ends, *_) = site.b, site.node, _Merger(site), site.inputs
+    count = len(elements_of(starts.tensor) or [])
+    axes = integers(node, 3) if is_given(node, 3) else list(range(count))
+    steps = integers(node, 4) if is_given(node, 4) else [1] * count
+    if not axes or not steps:
+        return "its axes or steps are not known"
+    shape = list(y.shape)
+    for position, (axis, step) in enumerate(zip(axes, steps, strict=True)):
+        axis %= len(shape)
+        y = merger.view(y, _merged(shape, [range(axis), [axis], range(axis + 1, len(shape))]))
+        start, end = (b.gather(bounds, [position]).cast(types.INT64) for bounds in (starts, ends))
+        y, shape[axis] = b.op("Slice", y, start, end, [1], [step]), merger.result.shape[axis]
+    return merger.finish(y)

@@ -57,7 +57,7 @@ class Journal:
             for problem in problems:
                 if problem.code in _QUIET_CODES and not self.has_changes:
                     continue
-                declined = "".join(f"Not repaired, because {reason}. " for reason in dict.fromkeys(reasons))
+                declined = f"Not repaired, because {', and '.join(dict.fromkeys(reasons))}. " * bool(reasons)
                 blocked[node.origin, problem.code] = finding(
                     node, problem, "blocked", (declined + problem.advice).strip()
                 )

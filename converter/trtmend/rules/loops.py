@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,13 +11,21 @@ from trtmend.analysis import dims
 from trtmend.analysis.values import single_element
 from trtmend.model import types
 from trtmend.model.graph import Graph, Node, Tensor, copy_graph
+from trtmend.rules.branch.guards import replay_guarded
 from trtmend.rules.branch.prove import inline
-from trtmend.rules.builder import Value
+from trtmend.rules.builder import Builder, Value
 from trtmend.rules.rule import Outcome, Replacement, Site, rule
 from trtmend.rules.sequences import join_rows
+from trtmend.rules.switch import Selector
 
 CODES = ("loop-shape", "sequence")
 MAX_UNROLLED_NODES = 20_000
+MAX_SELECTED_TRIPS = 64
+
+
+def _arguments(b: Builder, body: Graph, trip: int, goes_on: Value, carried: list[Value]) -> dict[Tensor, Tensor]:
+    counter = b.constant(np.full(body.inputs[0].static_shape or (), trip), types.INT64)
+    return {inner: value.tensor for inner, value in zip(body.inputs, (counter, goes_on, *carried), strict=True)}
 
 
 @rule("Loop", fixes=CODES, action="unrolled", early=True)
@@ -41,9 +50,7 @@ def unroll_loop(site: Site) -> Outcome:
             break
         if len(collected) == most:
             return f"unrolling would make more than {MAX_UNROLLED_NODES} nodes"
-        counter = b.constant(np.full(body.inputs[0].static_shape or (), len(collected)), types.INT64)
-        arguments = [value.tensor for value in (counter, goes_on, *carried)]
-        goes_on, *results = inline(b, body, dict(zip(body.inputs, arguments, strict=True)))
+        goes_on, *results = inline(b, body, _arguments(b, body, len(collected), goes_on, carried))
         carried, scanned = results[: len(carried)], results[len(carried) :]
         collected.append(scanned)
     if not collected and len(node.outputs) > len(carried):
@@ -105,3 +112,26 @@ def collect_appended(site: Site) -> Outcome:
             return "the sequence that it appends to does not start empty"
         values[node.outputs[accumulator.position]] = joined
     return Replacement(values)
+
+
+@rule("Loop", fixes=["loop-shape"], action="unrolled to its largest trip count; every iteration now costs time")
+def unroll_to_the_bound(site: Site) -> Outcome:
+    """Loop(n ≤ 2, f, x) = select(n > 1, f(y), y) with y = select(n > 0, f(x), x)"""
+    b, node = site.b, site.node
+    body, carried = node.bodies["body"], site.inputs[2:]
+    limit = single_element(node.input(0))
+    most = site.ranges.bounds(limit)[1]
+    if most > MAX_SELECTED_TRIPS or not site.ranges.at_least(int(most), limit):
+        return f"its trip count is not known to stay within {MAX_SELECTED_TRIPS}"
+    if len(node.outputs) > len(carried) or any(x.tensor.is_sequence for x in carried):
+        return "it also collects a varying number of items"
+    active = b.scalar(site.inputs[1]) if node.input(1) else b.constant(True)
+    for trip in range(int(most)):
+        active = active & (b.scalar(site.inputs[0]) > trip)
+        renamed = _arguments(b, body, trip, b.constant(True), carried)
+        replay_guarded(site, body.nodes, renamed, functools.partial(b.scalar, active))
+        goes_on, *results = (b.value(renamed.get(tensor, tensor)) for tensor in body.outputs)
+        selector = Selector(site, active.cast(types.INT64), 2)
+        carried = [selector.pick([old, new], out) for old, new, out in zip(carried, results, node.outputs, strict=True)]
+        active = active & b.scalar(goes_on)
+    return carried

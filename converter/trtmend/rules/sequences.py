@@ -8,11 +8,11 @@ from __future__ import annotations
 import itertools
 
 from trtmend.analysis import dims
-from trtmend.analysis.values import elements_of, single_element
+from trtmend.analysis.values import single_element
 from trtmend.model import types
 from trtmend.model.graph import Node
 from trtmend.rules.branch.prove import inline
-from trtmend.rules.builder import Declined, Value
+from trtmend.rules.builder import Builder, Declined, Value
 from trtmend.rules.rule import Outcome, Replacement, Site, rule
 from trtmend.rules.switch import switch
 
@@ -43,13 +43,18 @@ def _position(site: Site, operand: int, default: int) -> int:
     return int(position.item())
 
 
-def _split_by_one(sequence: Value) -> Node | None:
-    """The SplitToSequence that cuts a tensor into slices of length 1, however many."""
+def _even_split(sequence: Value) -> tuple[Node, int] | None:
+    """The SplitToSequence that cuts a tensor into any number of chunks of one length, and that length."""
     producer = sequence.tensor.producer
     if producer is None or producer.kind != "SplitToSequence":
         return None
     lengths = producer.input(1)
-    return producer if lengths is None or (lengths.shape == () and elements_of(lengths) == [1]) else None
+    step = 1 if lengths is None else single_element(lengths) if lengths.shape == () else None
+    return (producer, step) if isinstance(step, int) and step > 0 else None
+
+
+def _chunk_count(b: Builder, split: Node, step: int) -> Value:
+    return (b.dim(b.value(split.inputs[0]), split.attrs.get("axis", 0)) + (step - 1)) / step
 
 
 def _keeps_axis(split: Node) -> bool:
@@ -93,9 +98,14 @@ def edit_items(site: Site) -> Outcome:
 def pick_item(site: Site) -> Outcome:
     """SequenceAt([a, b, c], i) = Gather(stack(a, b, c), i); items of unequal size are joined flat and sliced"""
     b, (sequence, index) = site.b, site.inputs
-    if split := _split_by_one(sequence):
-        index = b.reshape(index, [1]) if _keeps_axis(split) else b.scalar(index)
-        return b.gather(b.value(split.inputs[0]), index, split.attrs.get("axis", 0))
+    if even := _even_split(sequence):
+        split, step = even
+        x, axis = b.value(split.inputs[0]), split.attrs.get("axis", 0)
+        if step == 1:
+            return b.gather(x, b.reshape(index, [1]) if _keeps_axis(split) else b.scalar(index), axis)
+        position = _position(site, 1, 0)  # the last chunk may be shorter, so the position is a size
+        start = (position if position >= 0 else _chunk_count(b, split, step) + position) * step
+        return b.slice(x, start, start + step, axis)
     items = items_of(sequence)
     if index.constant is None and items:
         picked = switch(site, index, items)
@@ -110,8 +120,8 @@ def pick_item(site: Site) -> Outcome:
 def count_items(site: Site) -> Outcome:
     """SequenceLength([a, b, c]) = 3"""
     b, sequence = site.b, site.inputs[0]
-    if split := _split_by_one(sequence):
-        return b.dim(b.value(split.inputs[0]), split.attrs.get("axis", 0))
+    if even := _even_split(sequence):
+        return _chunk_count(b, *even)
     return b.constant(len(items_of(sequence)), types.INT64)
 
 
@@ -120,8 +130,12 @@ def join_items(site: Site) -> Outcome:
     """ConcatFromSequence([a, b, c]) = Concat(a, b, c)"""
     b, attrs, sequence = site.b, site.node.attrs, site.inputs[0]
     axis, stacks = attrs["axis"], bool(attrs.get("new_axis"))
-    if split := _split_by_one(sequence):
+    if even := _even_split(sequence):
+        split, step = even
         x, split_axis = b.value(split.inputs[0]), split.attrs.get("axis", 0)
+        if step > 1:
+            rejoins = not stacks and axis % x.rank == split_axis % x.rank
+            return x if rejoins else "the number of chunks is not fixed"
         rows = moved_axis(x, split_axis, 0)
         return join_rows(
             b.along("Unsqueeze", rows, [split_axis % x.rank + 1]) if _keeps_axis(split) else rows, axis, stacks

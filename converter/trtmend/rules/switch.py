@@ -6,8 +6,10 @@ from collections.abc import Sequence
 
 from trtmend.analysis.values import single_element
 from trtmend.model import types
-from trtmend.rules.builder import Declined, Value
+from trtmend.model.graph import Tensor
+from trtmend.rules.builder import Builder, Declined, Value
 from trtmend.rules.rule import Site
+from trtmend.target.operators import decides_a_shape
 
 
 def flag_as_size(site: Site, condition: Value) -> Value:
@@ -18,11 +20,8 @@ def flag_as_size(site: Site, condition: Value) -> Value:
     if not site.context.is_rtx:
         return b.dim(b.op("NonZero", b.reshape(condition, [1])), 1)
     # The length of what an If returns is the one size that TensorRT-RTX lets depend on a value.
-    branches = {}
-    for name, length in (("then_branch", 2), ("else_branch", 1)):
-        with b.subgraph(name) as branches[name]:
-            branches[name].set_outputs([b.constant([0] * length, types.FLOAT).tensor])
-    return b.dim(b.op("If", condition, **branches), 0) - 1
+    marker = b.choose(condition, lambda: b.constant([0, 0], types.FLOAT), lambda: b.constant([0], types.FLOAT))
+    return b.dim(marker, 0) - 1
 
 
 class Selector:
@@ -32,7 +31,8 @@ class Selector:
         self._site, self._index, self._count = site, index, count
         self._flags: list[Value] = []
 
-    def pick(self, options: Sequence[Value], as_shape: bool = False) -> Value:
+    def pick(self, options: Sequence[Value], replaced: Tensor) -> Value:
+        """`replaced` is the tensor that the result will stand for."""
         b, first = self._site.b, options[0]
         if any(option.rank != first.rank for option in options):
             raise Declined("the choices differ in rank")
@@ -42,6 +42,7 @@ class Selector:
             all(self._site.ranges.equal(o.shape[axis], dim) for o in options) for axis, dim in enumerate(first.shape)
         ]
         if all(same):
+            as_shape = first.dtype in (types.INT32, types.INT64) and decides_a_shape(replaced)
             return self.pick_size(options) if as_shape else b.gather(b.stack(options), self._index)
         counts = [b.product(b.dims(option)) for option in options]
         starts = [sum(counts[:position], b.constant(0, types.INT64)) for position in range(len(options))]
@@ -73,4 +74,16 @@ class Selector:
 def switch(site: Site, index: Value, options: Sequence[Value]) -> Value:
     """options[index]; a negative index counts from the end."""
     b, index = site.b, site.b.scalar(index).cast(types.INT64)
-    return Selector(site, b.where(index < 0, index + len(options), index), len(options)).pick(options)
+    index = b.where(index < 0, index + len(options), index)
+    if len({option.rank for option in options}) > 1:
+        return _if_chain(b, index, options)
+    return Selector(site, index, len(options)).pick(options, site.node.outputs[0])
+
+
+def _if_chain(b: Builder, index: Value, options: Sequence[Value], position: int = 0) -> Value:
+    """Options of different ranks are left to the rules for If, which can move the readers into the branches."""
+    if position == len(options) - 1:
+        return options[position]
+    return b.choose(
+        b.equal(index, position), lambda: options[position], lambda: _if_chain(b, index, options, position + 1)
+    )

@@ -22,6 +22,8 @@ MISSING = frozenset({
     "MaxRoiPool", "MaxUnpool", "MelWeightMatrix", "Multinomial", "NegativeLogLikelihoodLoss", "Optional",
     "OptionalGetElement", "OptionalHasElement", "QLinearConv", "QLinearMatMul", "RegexFullMatch",
     "SoftmaxCrossEntropyLoss", "StringConcat", "StringNormalizer", "StringSplit", "TfIdfVectorizer", "Unique",
+    "BitCast", "CumProd", "DequantizePacked", "Expm1", "GeGLU", "GroupedMatMul", "Log1p", "LogCumSumExp", "Pack",
+    "SwiGLU", "Unpack",
 })  # fmt: skip
 MISSING_FROM_RTX = frozenset({"NonZero", "NonMaxSuppression", "RoiAlign", "DeformConv"})
 
@@ -62,8 +64,11 @@ def problems(node: Node, context: Context) -> Iterator[Problem]:
         yield Problem(
             "squeeze-axes", "TensorRT cannot tell which dynamic axes a Squeeze without axes removes", miscomputes=True
         )
-    if op in shapes.BROADCASTING and node.attrs.get("broadcast"):
-        yield Problem("legacy-broadcast", "TensorRT does not broadcast by the attributes of opset 6")
+    if op in shapes.BROADCASTING and context.source_opset < 7 and node.proto:
+        yield Problem(
+            "legacy-broadcast",
+            "TensorRT does not take the elementwise operators of opset 6, which broadcast by attributes",
+        )
     elif context.source_opset < context.opset and node.proto and _is_outdated(node, context):
         yield Problem("old-opset", f"this form of {op} ends before opset {context.opset}, which the repairs need")
     if op in ("Expand", "Tile"):

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from trtmend.analysis import dims, resize, shapes
 from trtmend.analysis.conditionals import CONDITIONAL
+from trtmend.analysis.ranges import value_at
 from trtmend.analysis.resize import Axis, Form
 from trtmend.model import types
 from trtmend.model.graph import Node
@@ -26,15 +27,14 @@ def problems(node: Node, context: Context) -> Iterator[Problem]:
     form = resize.describe(node) if node.op in resize.OPS else None
     if form is None:
         return
-    data = node.inputs[0]
     if node.attrs.get("antialias"):
         yield Problem("resize-antialias", "TensorRT's Resize has no antialiasing")
     if form.mapping not in NATIVE_MAPPINGS:
         yield Problem("resize-mapping", f"TensorRT's Resize does not map coordinates by {form.mapping}")
     if form.policy != "stretch":
         yield Problem("resize-aspect-ratio", "TensorRT's Resize has no keep_aspect_ratio_policy")
-    if data.dtype not in NATIVE_TYPES:
-        yield Problem("resize-type", f"TensorRT's Resize does not take {types.name(data.dtype)} data")
+    if form.dtype not in NATIVE_TYPES:
+        yield Problem("resize-type", f"TensorRT's Resize does not take {types.name(form.dtype)} data")
     yield from _axis_problems(node, form, context)
     if context.is_rtx and operators.unusable_shape_sources(node):
         return  # reported once, as a shape that no engine can have
@@ -66,8 +66,7 @@ def _parsed_rounding(form: Form) -> str:
 def _axis_problems(node: Node, form: Form, context: Context) -> Iterator[Problem]:
     count = INNERMOST_AXES.get(form.mode, 0)
     outer = [axis for axis in form.changed if axis.index < len(form.axes) - count]
-    # Where both lengths are dynamic the sizes most likely repeat the input's, and TensorRT checks that at run time.
-    if any(axis.is_known_to_change and not context.ranges.equal(axis.length, axis.resized) for axis in outer):
+    if any(_may_change(form, axis, context) for axis in outer):
         cause = f"TensorRT's {form.mode} Resize covers only the last {count} axes"
         yield Problem("resize-axes", cause, miscomputes=form.mode == "cubic")
     elif (
@@ -76,6 +75,15 @@ def _axis_problems(node: Node, form: Form, context: Context) -> Iterator[Problem
         and any(isinstance(axis.resized, dims.Expr) and axis.position is None for axis in form.axes)
     ):
         yield Problem("resize-axes", "TensorRT cannot combine fixed sizes for some axes with dynamic other axes")
+
+
+def _may_change(form: Form, axis: Axis, context: Context) -> bool:
+    if context.ranges.equal(axis.length, axis.resized):
+        return False
+    # Two dynamic batch or channel lengths may just have different names. ONNX Runtime rejects it if they differ.
+    is_batch_or_channel = axis.index == 0 or (axis.index == 1 and not form.axes[-1].is_untouched)
+    differs = any(value_at(axis.resized - axis.length, sizes) for sizes in context.ranges.points().values())
+    return axis.is_known_to_change or differs or not is_batch_or_channel
 
 
 def maps_by_ratio(form: Form, axis: Axis, context: Context) -> bool:

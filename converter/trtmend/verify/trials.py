@@ -9,7 +9,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from trtmend.analysis.interface import Profile
-from trtmend.model import storage
+from trtmend.analysis.ranges import value_at
+from trtmend.model import storage, types
 from trtmend.model.files import Scratch
 from trtmend.options import Options
 from trtmend.results import Coverage
@@ -24,6 +25,7 @@ from trtmend.verify.subject import Subject
 LARGE_MODEL_WEIGHTS = 2_000_000
 SEARCH_RUNS = {False: 600, True: 24}
 EXTRA_FEEDS = {False: 64, True: 4}
+MAX_TENSOR_BYTES = 8 << 30
 _FAILS_ON_VALUES = (
     "",
     "Gather",
@@ -87,6 +89,9 @@ def run_trials(
         maker = FeedMaker(subject, other, profile, options, fixed)
         outcomes: dict[str, list[RunFailed | None]] = {}
         for recipe in _recipes(subject, maker, tracker, options, wide):
+            if size := _oversized(subject, recipe):
+                trials.failures.append(RunFailed(f"it would make a tensor of {size >> 30} GiB"))
+                continue
             # Plainer values often get past what random ones cannot, such as a length that must fit.
             for style in dict.fromkeys([recipe.style] if recipe.fills else [recipe.style, ONES]):
                 feed = maker.make(replace(recipe, style=style))
@@ -98,6 +103,16 @@ def run_trials(
             trials.impossible = next(_impossible_points(outcomes), None)
     trials.coverage = tracker.summary()
     return trials
+
+
+def _oversized(subject: Subject, recipe: Recipe) -> int | None:
+    """The bytes in a tensor that is too large to try, if the sizes lead to one."""
+    tensors = [*subject.graph.inputs, *(tensor for node in subject.graph.walk() for tensor in node.outputs)]
+    for shape, dtype in {(tensor.shape, tensor.dtype) for tensor in tensors if tensor.dtype in types.PLAIN}:
+        size = math.prod(value_at(dim, recipe.sizes) or 1 for dim in shape or ()) * types.to_numpy(dtype).itemsize
+        if size > MAX_TENSOR_BYTES:
+            return size
+    return None
 
 
 def _impossible_points(outcomes: dict[str, list[RunFailed | None]]) -> Iterator[tuple[str, RunFailed]]:
@@ -114,7 +129,8 @@ def _recipes(
     basic = maker.basic_recipes(wide)
     yield from basic
     options.progress("Looking for inputs that take every branch")
-    found = coverage.search(tracker, maker, basic, SEARCH_RUNS[is_large], options.seed)
+    starts = [recipe for recipe in basic if not _oversized(subject, recipe)]
+    found = coverage.search(tracker, maker, starts, SEARCH_RUNS[is_large], options.seed)
     yield from found
     # A branch can be wrong at one size only, and a size can be valid in one branch only.
     choices = [fills for fills in {tuple(recipe.fills.items()): recipe.fills for recipe in found}.values() if fills]

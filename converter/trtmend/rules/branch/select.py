@@ -12,7 +12,6 @@ from trtmend.rules.branch.native import is_taken
 from trtmend.rules.builder import Value
 from trtmend.rules.rule import Outcome, Site, rule
 from trtmend.rules.switch import Selector
-from trtmend.target.operators import decides_a_shape
 
 _ACTION = "both branches are computed and one result is selected, so both now cost time"
 
@@ -29,8 +28,7 @@ def select_between_branches(site: Site) -> Outcome:
         results.append([b.value(renamed.get(tensor, tensor)) for tensor in body.outputs])
     selector = Selector(site, b.scalar(site.inputs[0]).cast(types.INT64), 2)
     return [
-        selector.pick(options, as_shape=tensor.dtype in (types.INT32, types.INT64) and decides_a_shape(tensor))
-        for tensor, options in zip(node.outputs, zip(*results, strict=True), strict=True)
+        selector.pick(options, tensor) for tensor, options in zip(node.outputs, zip(*results, strict=True), strict=True)
     ]
 
 

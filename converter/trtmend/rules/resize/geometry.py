@@ -35,6 +35,9 @@ class Geometry:
             raise Declined("the size of its result depends on values")
         self.form: Form = form
         self.b, self.data = site.b, site.inputs[0]
+        if self.data.tensor.shape is None:
+            self.data = site.b.op("Identity", self.data)
+            self.data.tensor.dtype, self.data.tensor.shape = form.dtype, tuple(axis.length for axis in form.axes)
 
     def length(self, axis: Axis) -> Value:
         return self.b.dim(self.data, axis.index)

@@ -1,0 +1,35 @@
+"""Writes the tables of `docs/repairs.md` from the rules themselves."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from trtmend.rules.catalogue import RULES
+from trtmend.rules.plugins import BY_NAME
+from trtmend.rules.rule import Rule
+
+PAGE = Path(__file__).resolve().parent.parent / "docs" / "repairs.md"
+MOST_LISTED = 5
+
+
+def table(rules: Iterable[Rule]) -> str:
+    rows = ["| Rule | Operators | Repairs | Equation |", "|---|---|---|---|"]
+    for rule in rules:
+        ops = sorted(rule.ops)
+        listed = ", ".join(ops[:MOST_LISTED]) + f" and {len(ops) - MOST_LISTED} more" * (len(ops) > MOST_LISTED)
+        codes = ", ".join(f"`{code}`" for code in rule.fixes)
+        rows.append(f"| `{rule.name}` | {listed or 'Any'} | {codes or rule.reason} | `{rule.function.__doc__}` |")
+    return "\n".join(rows)
+
+
+def updated_page() -> str:
+    text = PAGE.read_text(encoding="utf-8")
+    for marker, rules in (("rules", RULES), ("plugin rules", [rule for rules in BY_NAME.values() for rule in rules])):
+        text = re.sub(rf"(?s)(<!-- {marker} -->\n).*?(<!-- end -->)", rf"\1{table(rules)}\n\2", text)
+    return text
+
+
+if __name__ == "__main__":
+    PAGE.write_text(updated_page(), encoding="utf-8")
