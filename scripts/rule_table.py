@@ -26,7 +26,7 @@ def table(rules: Iterable[Rule]) -> str:
 
 def updated_page() -> str:
     text = PAGE.read_text(encoding="utf-8")
-    for marker, rules in (("rules", RULES), ("plugin rules", [rule for rules in BY_NAME.values() for rule in rules])):
+    for marker, rules in (("rules", RULES), ("plugin rules", [rule for group in BY_NAME.values() for rule in group])):
         text = re.sub(rf"(?s)(<!-- {marker} -->\n).*?(<!-- end -->)", rf"\1{table(rules)}\n\2", text)
     return text
 
