@@ -1,15 +1,29 @@
+import re
 import signal
 import tempfile
 from dataclasses import dataclass
 
 import onnx
+import onnxruntime
 import pytest
 
 from trtmend.cli import main
 
+_NEED_CURRENT_ONNXRUNTIME = (
+    r"test_nearest_(picks|draws)|test_random_resize|downsample_scales_\w+_align_corners|outputs\[stft_by_frames"
+    r"|uint32-M(in|ax)|uint64-(Div|Mod)"
+)
+
 
 def pytest_addoption(parser):
     parser.addoption("--seeds", type=int, default=1, help="Run this many times as many seeds in the property tests.")
+
+
+def pytest_collection_modifyitems(items):
+    if tuple(map(int, onnxruntime.__version__.split(".")[:2])) < (1, 32):  # Python 3.10 gets no newer one
+        for item in items:
+            if re.search(_NEED_CURRENT_ONNXRUNTIME, item.name):
+                item.add_marker(pytest.mark.skip(reason="ONNX Runtime computes this otherwise before 1.32"))
 
 
 def pytest_generate_tests(metafunc):
