@@ -182,3 +182,13 @@ def test_the_saved_feed_replays_the_failure(cli):
 def test_the_same_seed_gives_the_same_feeds():
     errors = [trtmend.compare(RELU, ABS, seed=seed).onnx_comparison.outputs[0].max_abs_error for seed in (1, 1, 2)]
     assert errors[0] == errors[1] != errors[2]
+
+
+def test_the_allowance_for_integer_pixels_does_not_excuse_a_wrong_mask():
+    def mask(level):
+        constants = f"<int64[2] s = {{40, 40}}, uint8 level = {{{level}}}>"
+        body = 'r = Resize<mode="linear">(x, , , s) y = Greater(r, level)'
+        return parse(f"(uint8[30,30] x) => (bool[40,40] y) {constants} {{ {body} }}")
+
+    assert trtmend.compare(mask(128), trtmend.rewrite(mask(128), verify=False).model)
+    assert not trtmend.compare(mask(128), mask(135))

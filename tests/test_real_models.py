@@ -74,3 +74,11 @@ def test_whisper_splits_into_two_models_that_build(cli, tmp_path):
         [feed, *_] = [feed for feed in case.feeds if feed["use_cache_branch"].item() == variant["value"]]
         for expected, actual in zip(run(case.model, feed), run(model, feed), strict=True):
             np.testing.assert_array_equal(actual, expected)
+
+
+@pytest.mark.parametrize("name", ["aa_u8_resnet18_dyn", "aa_f32_resnet18_dyn"])
+def test_a_half_pixel_shift_shows_through_a_whole_network(name, cli):
+    case, shifted = real(name), real(name).model
+    resize = next(node for node in shifted.graph.node if node.op_type == "Resize")
+    next(entry for entry in resize.attribute if entry.name == "coordinate_transformation_mode").s = b"asymmetric"
+    assert cli("compare", case.model, shifted, *case.arguments).code == 1

@@ -130,6 +130,8 @@ def _produce(original: Model, options: Options, report: Report, output: PathLike
                 report.backend = part.backend
             if onnx_path:
                 part._rewritten.write(destination(onnx_path, value))
+                if (weights := files.data_path(destination(onnx_path, value))).exists():
+                    written.append(onnx_path.with_name(weights.name))
             if engine and engine_path:
                 shutil.move(engine, destination(engine_path, value))
             elif engine:

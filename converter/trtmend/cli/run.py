@@ -6,9 +6,8 @@ import contextlib
 import secrets
 import shlex
 import signal
-import sys
 import tempfile
-import time
+import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -24,7 +23,7 @@ from trtmend.report import FORMATS, terminal, write_report
 from trtmend.report.words import printable
 from trtmend.results import Report
 
-_QUIET_SECONDS = 5  # without a terminal, a step is logged only once the run is taking a while
+_SLOW_SECONDS = 3  # without a terminal, only a step that lasts this long is logged
 _NOT_REPLAYED = ("--inputs", "--load-inputs", "--save-failing")
 
 
@@ -85,12 +84,18 @@ def _progress(console: Console) -> Iterator[Callable[[str], None]]:
         with console.status("Loading") as status:
             yield lambda step: status.update(Text(printable(step), overflow="ellipsis", no_wrap=True))
         return
-    last_shown = time.monotonic()
+    timers: list[threading.Timer] = []
 
-    def log(step: str) -> None:
-        nonlocal last_shown
-        if time.monotonic() - last_shown > _QUIET_SECONDS:
-            last_shown = time.monotonic()
-            print(f"{printable(step)} ...", file=sys.stderr, flush=True)
+    def cancel() -> None:
+        while timers:
+            timers.pop().cancel()
 
-    yield log
+    def log_if_slow(step: str) -> None:
+        cancel()
+        timers.append(threading.Timer(_SLOW_SECONDS, console.print, [Text(f"{printable(step)} ...")]))
+        timers[0].start()
+
+    try:
+        yield log_if_slow
+    finally:
+        cancel()

@@ -66,7 +66,7 @@ def load(source: Any) -> Model:
     """A model from a path, a ModelProto, or the ONNXProgram that `torch.onnx.export` returns."""
     if isinstance(source, (str, os.PathLike)):
         path = Path(source)
-        model = Model(_parse(path), path.parent, None if path.suffix in TEXT_SUFFIXES else path)
+        model = Model(_parse(path), path.parent, None if path.suffix.lower() in TEXT_SUFFIXES else path)
     else:
         proto = source if isinstance(source, onnx.ModelProto) else getattr(source, "model_proto", None)
         if not isinstance(proto, onnx.ModelProto):
@@ -89,7 +89,7 @@ def _parse(path: Path) -> onnx.ModelProto:
         if content.startswith(start):
             raise UsageError(f"'{path}' is {description}")
     try:
-        if path.suffix in TEXT_SUFFIXES:
+        if path.suffix.lower() in TEXT_SUFFIXES:
             return onnx.parser.parse_model(content.decode("utf-8-sig"))
         return onnx.ModelProto.FromString(content)
     except (DecodeError, UnicodeDecodeError, onnx.parser.ParseError) as error:

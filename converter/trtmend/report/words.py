@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from trtmend.results import PASSED, Comparison, Finding, OutputComparison, Report, Step
 
-OUTPUT_COLUMNS = ("Output", "Verdict", "Max abs error", "At", "Max rel error", "Out of tolerance", "Cosine")
+OUTPUT_COLUMNS = ("Output", "Verdict", "Max abs", "At", "Max rel", "Wrong", "Cosine")
 
 
 def printable(text: str) -> str:
@@ -100,7 +100,7 @@ def output_row(output: OutputComparison) -> tuple[str, ...]:
     cosine = "-" if output.cosine_similarity is None else f"{output.cosine_similarity:.6f}"
     figures = (
         f"{output.max_abs_error:.3g}",
-        str(list(output.position)),
+        ",".join(map(str, output.position)),
         f"{output.max_rel_error:.3g}",
         f"{output.mismatch_share:.2%}",
     )

@@ -38,12 +38,13 @@ class Journal:
             solved = solved[:1] or [
                 Problem(rule.name.replace("_", "-"), rule.reason or "a rule of yours applies to it")
             ]
+        hidden = len(made) - MAX_SHOWN_NODES
         for problem in solved:
             self._fixed[subject.origin, problem.code] = replace(
                 finding(subject, problem, "fixed", replacement.action or rule.action),
                 rule=rule.name,
                 before=signature(subject),
-                after=tuple(map(signature, made[:MAX_SHOWN_NODES])),
+                after=(*map(signature, made[:MAX_SHOWN_NODES]), *[f"and {hidden} more nodes"] * (hidden > 0)),
             )
 
     def left(self, node: Node, problems: list[Problem], reasons: list[str]) -> None:

@@ -146,6 +146,8 @@ class Gate:
 
     def compare_engine(self, backend: str, engine: Path) -> Comparison:
         graph = self.subject.model.proto.graph
+        if self._profile.missing and not self._options.inputs:
+            raise UsageError(f"give the engine's shape ranges, or --inputs: {self._profile.flags_to_copy()}")
         if any(info.type.tensor_type.elem_type == types.BFLOAT16 for info in (*graph.input, *graph.output)):
             return Comparison(message="Polygraphy cannot pass bfloat16 inputs and outputs to an engine as NumPy arrays")
         if skipped := self._not_run():
@@ -196,13 +198,13 @@ class Gate:
         trials = self.trials
         comparison = Comparison(
             reference=self._runner.name,
-            feeds=len(trials.runs),
             dropped_feeds=len(trials.failures),
             coverage=trials.coverage,
         )
         worst: dict[str, OutputComparison] = {}
         failing = None
         for trial, actual in zip(trials.runs, results, strict=True):
+            comparison.feeds += 1
             if isinstance(actual, str):
                 comparison.message, failing = f"it fails where the original runs ({trial.label}): {actual}", trial
                 break

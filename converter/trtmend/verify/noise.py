@@ -31,11 +31,13 @@ class NoiseMeter:
         rng = np.random.default_rng(0)
         runs = [(self._runner, {name: _nudged(array, rng) for name, array in feed.items()}) for _ in range(SAMPLES)]
         rounding = _deviations([*runs, (self._reordered, feed)], expected)
-        pixels = _deviations([(self._dithered, feed)] * SAMPLES, expected)
+        pixels = _deviations([(runner, feed) for runner in self._dithered], expected)
         noise = {}
         for name, array in expected.items():
-            # Interpolated integers may be off by one, and all that is computed from them moves with that.
-            noise[name] = np.full(array.shape, pixels[name].max(initial=0) * (2 if is_float(array) else 1))
+            # Interpolated integers may be off by one, and what is computed from them moves with that. The quantile
+            # stands in for moves that the samples missed; the maximum would let one flipped element excuse all.
+            typical = np.quantile(pixels[name], 0.9, method="lower") if array.size else 0
+            noise[name] = np.maximum(pixels[name], typical) * (2 if is_float(array) else 1)
             if is_float(array) and array.size:
                 size = magnitude(array)
                 ceiling = max(MAX_SHARE, MARGIN * _epsilon(array)) * np.maximum(size, np.sqrt(np.mean(size**2)))
@@ -51,16 +53,19 @@ class NoiseMeter:
         return None
 
     @functools.cached_property
-    def _dithered(self) -> Runner | None:
-        """The model with each interpolated integer moved up or down by one, at random."""
+    def _dithered(self) -> list[Runner | None]:
+        """The model with every interpolated integer moved by one: all down, all up, and each way at random."""
         if not any(self._subject.integer_interpolations()):
-            return None
+            return []
+        return [self._dither(-1.0, -0.5), self._dither(0.5, 1.0), *[self._dither(-1.0, 1.0)] * SAMPLES]
+
+    def _dither(self, low: float, high: float) -> Runner | None:
         probe = self._subject.copy()
         for graph, node in probe.integer_interpolations():
             b = Builder(Inference(probe.opset), node.origin, "dither")
             [exact] = b.like(node, [b.value(tensor) for tensor in node.inputs])
             level = exact.cast(types.FLOAT)
-            sign = b.op("Sign", b.op("RandomUniformLike", level, low=-1.0, high=1.0, seed=1.0))
+            sign = b.op("Sign", b.op("RandomUniformLike", level, low=low, high=high, seed=1.0))
             moved = level + sign * b.floor(b.op("Abs", level) * 2.0**-21 + 1)  # float32 holds 24 bits of a large one
             node.outputs[0].replace_with(saturated(moved, exact.dtype).cast(exact.dtype).tensor)
             position = graph.nodes.index(node)
