@@ -40,3 +40,10 @@ def test_cases_convert_at_low_precision(name, precision, cli):
 def test_overflow_in_float16_fails_the_gate():
     with pytest.raises(trtmend.MismatchError):
         trtmend.rewrite(load_case("convert/mul-add-fused-cancellation").model, precision="float16")
+
+
+def test_an_operator_that_tensorrt_lacks_in_bfloat16_stays_in_float32():
+    body = "h = HardSwish(x) y = ConvTranspose(h, w)"
+    assert mended(
+        parse(f"(float[1,1,4,4] x) => (float[1,1,4,4] y) <float[1,1,1,1] w = {{2}}> {{ {body} }}"), precision="bfloat16"
+    )

@@ -240,8 +240,7 @@ def _windowed(node: Node, shape: Shape) -> list[Shape] | None:
     weights = node.inputs[1].shape if node.op.startswith("Conv") else shape[1:]
     if spans is None or not weights or "output_shape" in node.attrs:
         return None
-    if len(shape) != len(spans) + 2:
-        raise InvalidNode(f"it needs an input of rank {len(spans) + 2}, not {len(shape)}")
+    _require_rank(shape, len(spans) + 2)
     same = node.attrs.get("auto_pad", "").startswith("SAME")
     strides = node.attrs.get("strides") or [1] * len(spans)
     sizes: list[Dim] = []
@@ -289,12 +288,15 @@ def _stft(node: Node, shape: Shape) -> list[Shape]:
     return [(shape[0], frames, dims.floordiv(length, 2) + 1 if node.attrs.get("onesided", 1) else length, 2)]
 
 
-def _needs_rank(rank: int) -> Callable[[Node, Shape], None]:
-    def check(node: Node, shape: Shape) -> None:
-        if len(shape) != rank:
-            raise InvalidNode(f"it needs an input of rank {rank}, not {len(shape)}")
+def _require_rank(shape: Shape, rank: int) -> None:
+    if len(shape) != rank:
+        raise InvalidNode(f"it needs an input of rank {rank}, not {len(shape)}")
 
-    return check
+
+def _gemm(node: Node, left: Shape) -> list[Shape] | None:
+    _require_rank(left, 2)
+    right = node.inputs[1].shape
+    return [(left[bool(node.attrs.get("transA"))], right[0 if node.attrs.get("transB") else -1])] if right else None
 
 
 def _range(node: Node) -> list[Shape] | None:
@@ -327,9 +329,9 @@ _FROM_INPUT_SHAPE: dict[str, Callable[[Node, Shape], list[Shape] | None]] = {
     **dict.fromkeys(BROADCASTING, _broadcasting),
     **dict.fromkeys(UNARY | {"Clip", "Softmax", "LogSoftmax", "CumSum"}, lambda node, shape: [shape]),
     **dict.fromkeys((*POOLS, "Conv", "ConvTranspose"), _windowed),
-    **dict.fromkeys(("LSTM", "GRU", "RNN"), _needs_rank(3)),
+    **dict.fromkeys(("LSTM", "GRU", "RNN"), lambda node, shape: _require_rank(shape, 3)),
     **dict.fromkeys(resize.OPS, _resize),
-    "Gemm": _needs_rank(2),
+    "Gemm": _gemm,
     "Expand": _expand,
     "Tile": _tile,
     "Slice": _slice,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import secrets
 import shlex
 import signal
@@ -31,6 +32,7 @@ def run(verb: str, paths: list[Path | None], flags: dict[str, Any], options: dic
     errors = Console(stderr=True, soft_wrap=True)
     reports: dict[str, Path] = {}
     failure: TrtmendError | None = None
+    gc.set_threshold(100_000)  # rescanning a large graph for garbage makes the time grow faster than the model
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that scratch files are removed
     try:
         asked = {name: flags[name] for name in FORMATS if flags[name]}

@@ -8,7 +8,7 @@ from trtmend.analysis import shapes
 from trtmend.analysis.infer import find_schema
 from trtmend.model import types
 from trtmend.model.graph import Graph, Node, Tensor
-from trtmend.target.tensors import QUANTISERS
+from trtmend.target.tensors import LACKING_IN, QUANTISERS
 
 _CHEAP = shapes.BROADCASTING | shapes.UNARY | {
     "Clip", "Concat", "Expand", "Gather", "Reshape", "Slice", "Split", "Squeeze", "Unsqueeze", "Transpose", "ReduceSum",
@@ -54,7 +54,7 @@ def sensitive_nodes(graph: Graph, dtype: int, opset: int, blocked_ops: Collectio
 
 def _accepts(node: Node, dtype: int, opset: int) -> bool:
     schema = find_schema(node.op, opset)
-    if schema is None:
+    if schema is None or node.op in LACKING_IN[dtype]:
         return False
     exempt = coordinate_operands(node) if node.op != "Cast" else []
     return all(

@@ -14,6 +14,15 @@ QUANTISERS = frozenset({
     "MatMulInteger",
 })  # fmt: skip
 
+# Operators that ONNX allows in these types, and that TensorRT-RTX 1.7 does not build in them.
+LACKING_IN = {
+    types.FLOAT16: ("Celu", "MeanVarianceNormalization"),
+    types.BFLOAT16: (
+        "Celu", "ConvTranspose", "GlobalLpPool", "GRU", "HardSwish", "LpNormalization", "LpPool",
+        "MeanVarianceNormalization", "Mish",
+    ),
+}  # fmt: skip
+
 
 def problems(node: Node, context: Context) -> Iterator[Problem]:
     if node.op == "Constant" or node.op in QUANTISERS:

@@ -30,7 +30,7 @@ from trtmend.verify.subject import Subject
 from trtmend.verify.trials import Trial, Trials, run_trials
 
 ATOL, RTOL = 1e-4, 1e-3
-LOW_PRECISION_STEPS = 16  # how many roundings' worth of error a float16 or bfloat16 graph may gather
+LOW_PRECISION_STEPS = 8  # how many roundings' worth of error a float16 or bfloat16 graph may gather
 
 
 class Gate:
@@ -270,7 +270,8 @@ class Gate:
             rtol = LOW_PRECISION_STEPS * float(
                 ml_dtypes.finfo(types.to_numpy(types.from_name(self._record.precision))).eps
             )
-            atol = max(ATOL, rtol * float(np.sqrt(np.mean(magnitude(expected) ** 2))))
+            # Rounding errors follow the largest terms of a sum, not its result.
+            atol = max(ATOL, rtol * float(magnitude(expected).max()))
         is_explicit = not {name, EVERY}.isdisjoint([*atols, *rtols])
         return Tolerance(
             atols.get(name, atols.get(EVERY, atol)),
