@@ -47,3 +47,9 @@ def test_an_operator_that_tensorrt_lacks_in_bfloat16_stays_in_float32():
     assert mended(
         parse(f"(float[1,1,4,4] x) => (float[1,1,4,4] y) <float[1,1,1,1] w = {{2}}> {{ {body} }}"), precision="bfloat16"
     )
+
+
+def test_the_flag_selects_the_tolerance_for_a_candidate_made_elsewhere():
+    candidate = trtmend.rewrite(NETWORK, precision="float16", verify=False).model
+    del candidate.metadata_props[:]
+    assert trtmend.compare(NETWORK, candidate, precision="float16")

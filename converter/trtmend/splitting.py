@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,35 @@ from trtmend.verify.subject import Subject
 MANIFEST_VERSION = 1
 
 
-def flag_values(model: Model, split_on: str) -> tuple[str, list[Any]]:
+@dataclass(frozen=True)
+class Variant:
+    fixed: dict[str, Any] = field(default_factory=dict)  # the flag and its value; empty if there is no split
+
+    def path(self, output: Path) -> Path:
+        return output.with_stem(".".join([output.stem, *map(json.dumps, self.fixed.values())]))
+
+
+@dataclass(frozen=True)
+class Split:
+    flag: str
+    variants: list[Variant]
+
+    @classmethod
+    def of(cls, model: Model, split_on: str) -> Split:
+        flag, values = _flag_values(model, split_on)
+        return cls(flag, [Variant({flag: value}) for value in values])
+
+    @staticmethod
+    def manifest_path(output: Path) -> Path:
+        return output.with_suffix(".manifest.json")
+
+    def write_manifest(self, output: Path) -> None:
+        listed = [{"value": variant.fixed[self.flag], "file": variant.path(output).name} for variant in self.variants]
+        manifest = {"format": "trtmend-split", "version": MANIFEST_VERSION, "input": self.flag, "variants": listed}
+        self.manifest_path(output).write_text(json.dumps(manifest, indent=2) + "\n", encoding="utf-8")
+
+
+def _flag_values(model: Model, split_on: str) -> tuple[str, list[Any]]:
     """`split_on` is NAME, or NAME=V1,V2 to list the values."""
     subject = Subject(model).analyse()
     is_name = any(tensor.name == split_on for tensor in subject.graph.inputs)
@@ -40,21 +69,3 @@ def flag_values(model: Model, split_on: str) -> tuple[str, list[Any]]:
             f"--split-on needs the values of the {types.name(tensor.dtype)} input '{name}', as in {name}={hint}"
         )
     return name, list(dict.fromkeys(as_input_value(tensor, value).item() for value in values))
-
-
-def variant_path(path: Path, value: Any) -> Path:
-    return path.with_name(f"{path.stem}.{json.dumps(value)}{path.suffix}")
-
-
-def manifest_path(path: Path) -> Path:
-    return path.with_name(f"{path.stem}.manifest.json")
-
-
-def manifest(name: str, values: list[Any], path: Path) -> str:
-    variants = [{"value": value, "file": variant_path(path, value).name} for value in values]
-    return (
-        json.dumps(
-            {"format": "trtmend-split", "version": MANIFEST_VERSION, "input": name, "variants": variants}, indent=2
-        )
-        + "\n"
-    )

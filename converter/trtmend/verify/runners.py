@@ -35,6 +35,7 @@ class RunFailed(Exception):
 
     def __init__(self, message: str) -> None:
         self.op = self.node = ""
+        self.is_out_of_memory = bool(re.search(r"bad.alloc|Failed to allocate", message))
         while found := _FAILING_NODE.search(message):
             self.op, self.node, message = found.groups()
         super().__init__(" ".join(_SOURCE_POSITION.sub("", message, count=1).split())[:300])

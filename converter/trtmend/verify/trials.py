@@ -15,7 +15,7 @@ from trtmend.model.files import Scratch
 from trtmend.options import Options
 from trtmend.results import Coverage
 from trtmend.verify import coverage
-from trtmend.verify.feeds import ONES, FeedMaker, Recipe
+from trtmend.verify.feeds import ONES, SIGNED, UNIT, FeedMaker, Recipe
 from trtmend.verify.metrics import is_float
 from trtmend.verify.runners import Feed, RunFailed, Runner
 from trtmend.verify.saved_inputs import load_feeds
@@ -93,7 +93,9 @@ def run_trials(
                 trials.failures.append(RunFailed(f"it would make a tensor of {size >> 30} GiB"))
                 continue
             # Plainer values often get past what random ones cannot, such as a length that must fit.
-            for style in dict.fromkeys([recipe.style] if recipe.fills else [recipe.style, ONES]):
+            # Other values may also take another branch, which accepts these sizes.
+            retries = [] if recipe.fills else [ONES, SIGNED, UNIT] if tracker.arms else [ONES]
+            for style in dict.fromkeys([recipe.style, *retries]):
                 feed = maker.make(replace(recipe, style=style))
                 failure = attempt(maker.label(replace(recipe, style=style), feed), feed)
                 outcomes.setdefault(recipe.point, []).append(failure)
@@ -117,7 +119,7 @@ def _oversized(subject: Subject, recipe: Recipe) -> int | None:
 
 def _impossible_points(outcomes: dict[str, list[RunFailed | None]]) -> Iterator[tuple[str, RunFailed]]:
     for point, results in outcomes.items():
-        failures = [failure for failure in results if failure and failure.op not in _FAILS_ON_VALUES]
+        failures = [f for f in results if f and f.op not in _FAILS_ON_VALUES and not f.is_out_of_memory]
         if point != "odd" and len(failures) == len(results):
             yield point, failures[0]
 
@@ -141,11 +143,8 @@ def _recipes(
         if tensor.static_shape in ((), (1,))
         for fill in maker.telling_fills(tensor, base.sizes)[:2]
     ]
-    for fills in (
-        [*choices, *(flag for flag in flags if flag not in choices)][: EXTRA_FEEDS[is_large] // 2]
-        if tracker.arms
-        else []
-    ):
+    choices += [flag for flag in flags if tracker.arms and flag not in choices]
+    for fills in choices[: EXTRA_FEEDS[is_large] // 2]:
         yield from (replace(recipe, fills=fills) for recipe in basic[:3] if recipe.sizes)
     # Where, Clip and Gather choose without a branch, so nothing tells whether these were needed.
     extra = [
