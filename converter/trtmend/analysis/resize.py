@@ -67,7 +67,7 @@ class Form:
         has_kernel = self.mode == "nearest" or self.dtype in (types.FLOAT, types.FLOAT16)
         if self.dtype in (types.UINT8, types.INT8, types.INT32):
             has_kernel = self.mode != "cubic" or self.antialias
-        changed = {axis.index for axis in self.axes if axis.is_known_to_change}
+        changed = {axis.index for axis in self.changed if axis.is_known_to_change or self.policy != "stretch"}
         return has_kernel and self.runs_on_onnxruntime(changed) and not self.is_miscomputed_by_onnxruntime
 
     @property
