@@ -3,7 +3,7 @@ import onnx
 import pytest
 
 import trtmend
-from cases import load_case, run
+from cases import CASES, load_case, run
 from support import floats, mended, parse
 from trtmend.model.files import Model
 from trtmend.precision import simulated
@@ -53,3 +53,13 @@ def test_the_flag_selects_the_tolerance_for_a_candidate_made_elsewhere():
     candidate = trtmend.rewrite(NETWORK, precision="float16", verify=False).model
     del candidate.metadata_props[:]
     assert trtmend.compare(NETWORK, candidate, precision="float16")
+
+
+@pytest.mark.parametrize("precision", LOW_TYPES)
+def test_plugin_nodes_keep_their_types(precision):
+    body = 'r = Resize<mode="linear", antialias=1>(x, , , s) t = Tanh(r) m = Mul(t, g) y = Neg(m)'
+    constants = "<int64[4] s = {1,1,4,4}, float[4] g = {1,2,3,4}>"
+    original = parse(f"(float[1,1,9,9] x) => (float[1,1,4,4] y) {constants} {{ {body} }}")
+    assert len(mended(original, precision=precision, plugins="all").model.functions) == 2
+    image = CASES.parent / "preprocess.onnxtxt"
+    assert mended(image, precision=precision, plugins="all", shapes={"image": [1, 3, 50, 60]}).model.functions

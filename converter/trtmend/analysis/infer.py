@@ -78,6 +78,8 @@ class Inference:
         self._check_signature(node)
         found = None if any(tensor.is_sequence for tensor in node.inputs) else shapes.output_shapes(node)
         if found is None:
+            if node.op == "Cast":  # its type is known even where nothing is known of its input
+                node.outputs[0].dtype = _output_type(node, 0)
             return self._ask_onnx(node)
         for position, (tensor, shape) in enumerate(zip(node.outputs, found, strict=False)):
             tensor.dtype, tensor.shape = _output_type(node, position), shape

@@ -25,7 +25,7 @@ from trtmend.target.problem import Problem
 
 _ONNX_TYPES = {"HALF": "float16", "BF16": "bfloat16"}
 _BOILERPLATE = re.compile(
-    r"\sError Code 1: Cuda Runtime.*|^.*?Error Code \d+: |\s+In \w+(\(\))? at /\S+|\[\w+\.(cpp|h)[:\w ]+\] ?", re.DOTALL
+    r"Error Code 1: Cuda Runtime.*|^.*?Error Code \d+: |\s+In \w+(\(\))? at /\S+|\[\w+\.(cpp|h)[:\w ]+\] ?", re.DOTALL
 )
 _RUNTIME_SHAPE_BESIDE_LOOP = (
     "Expect the graph has single block",

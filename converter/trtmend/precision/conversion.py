@@ -113,6 +113,8 @@ def _finish(before: onnx.ModelProto, after: onnx.ModelProto, dtype: int) -> None
                     numpy_helper.to_array(old).astype(types.to_numpy(final[old.data_type])), old.name
                 )
             )
+    del after.functions[:]  # the native forms of plugin nodes, which keep their types
+    after.functions.extend(before.functions)
     for old_graph, new_graph in zip(storage.graphs_in(before.graph), storage.graphs_in(after.graph), strict=True):
         for old_info, new_info in zip(
             *((*g.input, *g.output, *g.value_info) for g in (old_graph, new_graph)), strict=False

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from onnx import helper
 
 from trtmend.analysis.ranges import Ranges
 from trtmend.model import types
@@ -37,6 +38,11 @@ def computed_in(site: Site, old: int, new: int, convert: Callable[[Value], Value
         fill = node.attrs["value"].array if "value" in node.attrs else np.zeros(1)
         changed["value"] = Stored(fill.astype(types.to_numpy(new)))
     results = site.b.like(node, [convert(x) if x.dtype == old else x for x in site.inputs], **changed)
+    for result, before in zip(results, node.outputs, strict=True) if node.domain else ():
+        # Nothing can be inferred through a custom operator.
+        shape = None if before.rank is None else [None] * before.rank
+        dtype = new if before.dtype == old else before.dtype
+        result.tensor.declared = helper.make_tensor_value_info(before.name, dtype, shape) if dtype else None
     return [
         site.b.value(site.b.make("Cast", [result.tensor], 1, {"to": old}).outputs[0])
         if before.dtype == old and before.name

@@ -5,6 +5,8 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 
+import onnx
+
 from trtmend.analysis import resize
 from trtmend.analysis.conditionals import BRANCHES
 from trtmend.analysis.values import elements_of
@@ -43,8 +45,11 @@ def _plugin(
         node = site.b.make(name, [value.tensor for value in inputs], 1, attributes(), forms.DOMAIN)
     except forms.OutsideContract as reason:
         raise Declined(str(reason)) from None
-    node.outputs[0].dtype, node.outputs[0].shape = dtype or result.dtype, site.b.value(result).shape
-    return site.b.value(node.outputs[0])
+    [output] = node.outputs
+    output.dtype, output.shape = dtype or result.dtype, site.b.value(result).shape
+    # Whoever reads the model later cannot infer these through a plugin node.
+    output.declared = onnx.helper.make_tensor_value_info(output.name, output.dtype, [None] * len(output.shape))
+    return site.b.value(output)
 
 
 def _is_users_data(node: Node) -> bool:
