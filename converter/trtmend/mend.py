@@ -15,6 +15,7 @@ from trtmend.model.importer import import_graph, inline_functions, opset_of
 from trtmend.model.record import Record
 from trtmend.options import Options
 from trtmend.results import Finding
+from trtmend.rules import plugin_forms
 from trtmend.rules.boundary import carry_interface
 from trtmend.rules.catalogue import RULES
 from trtmend.rules.driver import Driver
@@ -24,7 +25,6 @@ from trtmend.target.problem import Context, Problem
 from trtmend.target.tensors import QUANTISERS
 
 MIN_OPSET = 11  # has Range, and Slice, Pad and Resize with computed operands
-PLUGIN_DOMAIN = "trtmend"
 
 
 @dataclass
@@ -39,15 +39,13 @@ class Mended:
 
     @property
     def plugin_nodes(self) -> list[Node]:
-        return [node for node in self.graph.walk() if node.domain == PLUGIN_DOMAIN]
+        return [node for node in self.graph.walk() if node.domain == plugin_forms.DOMAIN]
 
     def export(self, graph: Graph | None = None) -> Export:
         export = Export(graph or self.graph, self.source, self.opset)
         self.record.write(export.model.proto)
         if self.plugin_nodes:
-            from trtmend.rules.plugin_forms import attach_native_forms
-
-            attach_native_forms(export.model.proto)
+            plugin_forms.attach_native_forms(export.model.proto)
         return export
 
 
@@ -58,7 +56,7 @@ def mend(model: Model, options: Options, backend: str, cautious: bool = False) -
     profile = resolve_profile(graph, options, record)
     fixed = fix_inputs(graph, options.fixed)
     source_opset = opset_of(source.proto)
-    opset = max(source_opset, MIN_OPSET + bool(options.plugin_names))
+    opset = max(source_opset, plugin_forms.MIN_OPSET if options.plugin_names else MIN_OPSET)
     retyped = carry_interface(graph, opset)
 
     is_quantised = any(node.op_type in QUANTISERS for node in storage.nodes_in(source.proto))
@@ -113,7 +111,7 @@ def _foreign_nodes(graph: Graph) -> list[Finding]:
             "passed through; TensorRT needs a plugin or a function for it",
         )
         for node in graph.walk()
-        if node.domain and node.domain != PLUGIN_DOMAIN
+        if node.domain and node.domain != plugin_forms.DOMAIN
     ]
 
 

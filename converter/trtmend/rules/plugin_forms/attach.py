@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from onnx import ModelProto
 
-from onnx import GraphProto, ModelProto, NodeProto
-
+from trtmend.model.importer import opset_of
+from trtmend.model.storage import graphs_in
 from trtmend.rules.plugin_forms.contract import DOMAIN
 from trtmend.rules.plugin_forms.native import native_form
 
@@ -14,10 +14,10 @@ FIRST_IR_VERSION_WITH_FUNCTIONS = 8
 
 def attach_native_forms(model: ModelProto) -> None:
     """Gives the model, in place, the function of each plugin node in its graph and subgraphs."""
-    nodes = list(_plugin_nodes(model.graph))
+    nodes = [node for graph in graphs_in(model.graph) for node in graph.node if node.domain == DOMAIN]
     if not nodes:
         return
-    opset = next(entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx"))
+    opset = opset_of(model)
     switches = [node for node in nodes if node.op_type == "SwitchLayer"]
     branches = max((len(node.input) - 1 for node in switches), default=1)
     forms = [native_form(name, opset, branches) for name in sorted({node.op_type for node in nodes})]
@@ -31,12 +31,3 @@ def attach_native_forms(model: ModelProto) -> None:
     if all(entry.domain != DOMAIN for entry in model.opset_import):
         model.opset_import.add(domain=DOMAIN, version=1)
     model.ir_version = max(model.ir_version, FIRST_IR_VERSION_WITH_FUNCTIONS)
-
-
-def _plugin_nodes(graph: GraphProto) -> Iterator[NodeProto]:
-    for node in graph.node:
-        if node.domain == DOMAIN:
-            yield node
-        for attribute in node.attribute:
-            if attribute.HasField("g"):
-                yield from _plugin_nodes(attribute.g)

@@ -10,8 +10,10 @@ from collections.abc import Collection, Sequence
 
 from onnx import TensorProto
 
+from trtmend.options import PLUGINS
+
 DOMAIN = "trtmend"
-NAMES = ("BroadcastMul", "ColwiseMul", "BroadcastExpand", "ResizeNearest", "ResizeAntialias", "SwitchLayer")
+NAMES = PLUGINS
 MIN_OPSET = 12  # the first in which a Constant can take its value from a number attribute
 MAX_BRANCHES = 32
 
