@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
-import subprocess
-import sys
-import tempfile
-from dataclasses import dataclass, field
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +16,13 @@ import onnx.parser
 import onnxruntime
 from onnx import helper
 from onnx.reference import ReferenceEvaluator
+from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as NoKernel
+
+from stock_build import Shapes, stock_refusal
 
 ROOT = Path(__file__).resolve().parent.parent
 CASES = ROOT / "models" / "cases"
+DESCRIPTIONS = ROOT / "models" / "real"
 REAL_MODELS = ROOT / "build" / "models"
 Feed = dict[str, np.ndarray]
 
@@ -28,11 +32,19 @@ class Case:
     name: str
     model: onnx.ModelProto
     feeds: list[Feed]
-    shapes: dict[str, dict[str, list[int]]] = field(default_factory=dict)
+    shapes: Shapes = field(default_factory=dict)
     flags: list[str] = field(default_factory=list)
     expected: list[list[Any]] | None = None
     tolerance: float = 1e-4
     names: list[str] = field(default_factory=list)
+    cosine: float | None = None
+    by_spectrum: bool = False
+    off_by_one: bool = False
+    may_refuse: bool = False
+    max_growth: float | None = None
+    half_share: float = 0
+    candidate: onnx.ModelProto | None = None
+    path: Path | None = None  # the file that the model was read from
 
     @property
     def arguments(self) -> list[str]:
@@ -48,23 +60,38 @@ def case_names(folder: str) -> list[str]:
     return sorted(f"{folder}/{path.stem}" for path in (CASES / folder).glob("*.json"))
 
 
+def real_names() -> list[str]:
+    return sorted(path.stem for path in DESCRIPTIONS.glob("*.json"))
+
+
 def load_case(name: str) -> Case:
-    model = onnx.parser.parse_model((CASES / f"{name}.onnxtxt").read_text())
-    return _described(name, model, CASES / f"{name}.json")
+    path, candidate = CASES / f"{name}.onnxtxt", CASES / f"{name}.candidate.onnxtxt"
+    case = _described(name, onnx.parser.parse_model(path.read_text()), path, _read_json(CASES / f"{name}.json"))
+    if candidate.exists():
+        case.candidate = onnx.parser.parse_model(candidate.read_text())
+    return case
+
+
+def real_path(name: str) -> Path:
+    return REAL_MODELS / f"{_read_json(DESCRIPTIONS / f'{name}.json').get('model', name)}.onnx"
 
 
 def load_real(name: str) -> Case:
-    return _described(name, onnx.load(REAL_MODELS / f"{name}.onnx"), ROOT / "models" / "real" / f"{name}.json")
+    description, path = _read_json(DESCRIPTIONS / f"{name}.json"), real_path(name)
+    if {"--fp16", "--bf16"} & {*description.get("flags", ())}:
+        description.setdefault("half_share", 0.5)
+    return _described(name, onnx.load(path), path, description)
 
 
-def _described(name: str, model: onnx.ModelProto, path: Path) -> Case:
-    description = json.loads(path.read_text())
+def _read_json(path: Path) -> dict[str, Any]:
+    return json.loads(path.read_text(encoding="utf-8"))
+
+
+def _described(name: str, model: onnx.ModelProto, path: Path, description: dict[str, Any]) -> Case:
     rng, dtypes = np.random.default_rng(0), _input_types(model)
     feeds = [{key: _array(spec, dtypes[key], rng) for key, spec in feed.items()} for feed in description["feeds"]]
-    kept = {
-        key: description[key] for key in ("shapes", "flags", "expected", "tolerance", "names") if key in description
-    }
-    return Case(name, model, feeds, **kept)
+    kept = {entry.name: description[entry.name] for entry in fields(Case) if entry.name in description}
+    return Case(**kept | {"name": name, "model": model, "feeds": feeds, "path": path})
 
 
 def _input_types(model: onnx.ModelProto) -> dict[str, np.dtype]:
@@ -87,11 +114,33 @@ def onnxruntime_session(model: onnx.ModelProto) -> onnxruntime.InferenceSession:
 
 
 def run(model: onnx.ModelProto, feed: Feed) -> list[np.ndarray]:
-    """On ONNX Runtime. The feed is cut and cast to the inputs that this model has."""
+    return run_each(model, [feed])[0]
+
+
+def run_each(model: onnx.ModelProto, feeds: list[Feed]) -> list[list[np.ndarray]]:
+    """On ONNX Runtime. Each feed is cut and cast to the inputs that this model has."""
+    session = onnxruntime_session(model)
+    return [session.run(None, _fitted(feed, model)) for feed in feeds]
+
+
+def _fitted(feed: Feed, model: onnx.ModelProto) -> Feed:
     dtypes = _input_types(model)
-    return onnxruntime_session(model).run(
-        None, {name: np.asarray(feed[name]).astype(dtypes[name]) for name in feed if name in dtypes}
-    )
+    return {name: np.asarray(feed[name]).astype(dtypes[name]) for name in feed if name in dtypes}
+
+
+def outputs_of(model: onnx.ModelProto, feeds: list[Feed]) -> list[list[np.ndarray]]:
+    """On ONNX Runtime, or on `onnx.reference` if a type or an operator is beyond it."""
+    if not _has_types_beyond_numpy(model):
+        with contextlib.suppress(NoKernel):
+            return run_each(model, feeds)
+    evaluator = ReferenceEvaluator(model)
+    return [evaluator.run(None, _fitted(feed, model)) for feed in feeds]
+
+
+def _has_types_beyond_numpy(model: onnx.ModelProto) -> bool:
+    """ONNX Runtime neither takes nor returns arrays of the `ml_dtypes` types, such as bfloat16."""
+    types = {info.type.tensor_type.elem_type for info in (*model.graph.input, *model.graph.output)}
+    return any(code >= onnx.TensorProto.BFLOAT16 for code in types)
 
 
 def with_tensorrt_resize(model: onnx.ModelProto) -> onnx.ModelProto:
@@ -123,25 +172,79 @@ def expected_outputs(case: Case) -> list[list[Any]]:
     if case.expected:
         return case.expected
     try:
-        return [run(case.model, feed) for feed in case.feeds]
+        return run_each(case.model, case.feeds)
     except Exception:  # a form that ONNX Runtime rejects
         return [ReferenceEvaluator(case.model).run(None, feed) for feed in case.feeds]
 
 
 def assert_same_outputs(case: Case, rewritten: onnx.ModelProto) -> None:
-    for feed, expected in zip(case.feeds, expected_outputs(case), strict=True):
-        for model in (rewritten, with_tensorrt_resize(rewritten)):
-            for wanted, actual in zip(expected, run(model, feed), strict=True):
-                assert np.shape(wanted) == actual.shape
-                if actual.dtype.kind == "f":
-                    np.testing.assert_allclose(actual, wanted, atol=case.tolerance, rtol=10 * case.tolerance)
-                else:
-                    np.testing.assert_array_equal(actual, np.asarray(wanted).astype(actual.dtype))
+    expected, models = expected_outputs(case), [rewritten]
+    if any(node.op_type == "Resize" for graph in _graphs(rewritten.graph) for node in graph.node):
+        models.append(with_tensorrt_resize(rewritten))
+    for model in models:
+        for wanted, actual in zip(expected, outputs_of(model, case.feeds), strict=True):
+            assert_outputs_match(case, wanted, actual)
 
 
-def stock_builds(model: onnx.ModelProto, shapes: dict[str, dict[str, list[int]]]) -> bool:
-    """Whether TensorRT-RTX builds the model as it is. It may abort, so it gets a process of its own."""
-    with tempfile.TemporaryDirectory() as folder:
-        onnx.save(model, Path(folder) / "model.onnx")
-        command = [sys.executable, str(ROOT / "scripts" / "stock_build.py"), f"{folder}/model.onnx", json.dumps(shapes)]
-        return subprocess.run(command, capture_output=True).returncode == 0
+def assert_outputs_match(case: Case, expected: list[Any], actual: list[np.ndarray]) -> None:
+    """Holds the outputs for one feed to the case's measure."""
+    assert len(actual) == len(expected), f"{len(actual)} outputs in place of {len(expected)}"
+    for index, (wanted, found) in enumerate(zip(map(np.asarray, expected), map(np.asarray, actual), strict=True)):
+        label = f"output {index}"
+        assert found.shape == wanted.shape, f"{label} has shape {found.shape} in place of {wanted.shape}"
+        if "float" in found.dtype.name:
+            _assert_floats_match(case, wanted.astype(np.float64), found.astype(np.float64), label)
+        else:
+            _assert_integers_match(case, wanted, found, label)
+
+
+def _assert_floats_match(case: Case, wanted: np.ndarray, found: np.ndarray, label: str) -> None:
+    if case.cosine is None:
+        np.testing.assert_allclose(found, wanted, atol=case.tolerance, rtol=10 * case.tolerance, err_msg=label)
+    elif not np.array_equal(wanted, found, equal_nan=True):
+        if case.by_spectrum:
+            wanted, found = _spectra(wanted), _spectra(found)
+        cosine = np.vdot(wanted, found) / (np.linalg.norm(wanted) * np.linalg.norm(found))
+        assert cosine >= case.cosine, f"{label} has cosine {cosine:.6f}, below {case.cosine}"
+
+
+def _spectra(signal: np.ndarray, window: int = 512) -> np.ndarray:
+    padded = np.pad(signal.ravel(), window // 2)
+    frames = np.lib.stride_tricks.sliding_window_view(padded, window)[:: window // 4]
+    return np.abs(np.fft.rfft(frames * np.hanning(window)))
+
+
+def _assert_integers_match(case: Case, wanted: np.ndarray, found: np.ndarray, label: str) -> None:
+    agree = found == wanted
+    if case.off_by_one:
+        agree = np.abs(found.astype(object) - wanted.astype(object)) <= 1  # Python's integers do not wrap
+    equal = np.count_nonzero(agree)
+    assert equal >= (case.cosine or 1) * found.size, f"{label} differs in {found.size - equal} of {found.size} values"
+
+
+def assert_weights_as_asked(case: Case, rewritten: onnx.ModelProto) -> None:
+    if case.max_growth:
+        growth = rewritten.ByteSize() / case.model.ByteSize()
+        assert growth <= case.max_growth, f"the file grew {growth:.2f} times, more than {case.max_growth}"
+    if case.half_share:
+        share = 1 - _float32_weights(rewritten) / _float32_weights(case.model)
+        assert share >= case.half_share, f"{share:.0%} of the weights left float32, less than {case.half_share:.0%}"
+
+
+def _float32_weights(model: onnx.ModelProto) -> int:
+    tensors = []
+    for graph in _graphs(model.graph):
+        tensors += [*graph.initializer, *(attribute.t for node in graph.node for attribute in node.attribute)]
+    return sum(math.prod(tensor.dims) for tensor in tensors if tensor.data_type == onnx.TensorProto.FLOAT)
+
+
+def _graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
+    yield graph
+    for node in graph.node:
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                yield from _graphs(attribute.g)
+
+
+def stock_builds(model: onnx.ModelProto, shapes: Shapes) -> bool:
+    return stock_refusal(model, shapes) is None

@@ -1,45 +1,109 @@
-"""The `onnx` package's own tests of the operators that trtmend repairs, as cases."""
+"""The `onnx` package's own node tests, as cases."""
 
 from __future__ import annotations
 
 import importlib
+import pkgutil
+import re
 import warnings
+from collections.abc import Collection, Iterable
+from functools import cache
+from pathlib import Path
 
 import numpy as np
 import onnx
-from onnx import numpy_helper
+from onnx import TensorProto, numpy_helper
 from onnx.backend.test.case import node as generators
+from onnx.backend.test.case.test_case import TestCase
 
 from cases import Case
 
-# The inputs that are made constant: scales, sizes, boxes and shapes.
-OPERATORS = {
-    "resize": slice(1, None),
-    "upsample": slice(1, None),
-    "expand": slice(1, None),
-    "mul": slice(0),
-    "if_": slice(0),
+TYPES = {getattr(TensorProto, name) for name in ("BOOL", "FLOAT16", "BFLOAT16", "FLOAT", "DOUBLE")} | {
+    getattr(TensorProto, f"{sign}INT{bits}") for sign in ("", "U") for bits in (8, 16, 32, 64)
 }
+LEFT_OUT = {
+    "Bernoulli",
+    "ImageDecoder",
+    "Multinomial",
+    "RandomNormal",
+    "RandomNormalLike",
+    "RandomUniform",
+    "RandomUniformLike",
+}
+# Their first input sets the size of the output.
+ALL_CONSTANT = {"BlackmanWindow", "ConstantOfShape", "HammingWindow", "HannWindow", "MelWeightMatrix", "Range"}
+
+
+def standard_cases(operators: Collection[str] | None = None) -> list[Case]:
+    """The deterministic tests in the default domain on tensors of TYPES, with each input after the first a constant.
+
+    Naming the operators saves the time that the others' tests take to generate.
+    """
+    return [
+        _as_case(test, first_constant=0 if operator_of(test.model) in ALL_CONSTANT else 1)
+        for test in _tests(operators)
+        if _is_standard(test)
+    ]
 
 
 def node_cases() -> list[Case]:
-    found = []
-    for module, constant in OPERATORS.items():
-        first = len(generators._NodeTestCases)
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            importlib.import_module(f"{generators.__name__}.{module}")  # importing generates the tests
-        for test in generators._NodeTestCases[first:]:
-            if all(output.type.HasField("tensor_type") for output in test.model.graph.output):
-                found.append(_as_case(test.name, test.model, *test.data_sets[0], constant))
-    return found
+    """The tests of Resize, Upsample, Expand, Mul and If. Only scales, sizes, boxes and shapes are constants."""
+    return [
+        _as_case(test, first_constant=2 if operator_of(test.model) == "Mul" else 1)
+        for test in _tests({"Resize", "Upsample", "Expand", "Mul", "If"})
+        if _is_standard(test)
+    ]
 
 
-def _as_case(
-    name: str, model: onnx.ModelProto, inputs: list[np.ndarray], outputs: list[np.ndarray], constant: slice
-) -> Case:
-    graph = model.graph
-    feed = {info.name: np.asarray(array) for info, array in zip(graph.input, inputs, strict=True)}
-    graph.initializer.extend(numpy_helper.from_array(feed.pop(info.name), info.name) for info in graph.input[constant])
-    del graph.input[constant]
-    return Case(name, model, [feed], expected=[outputs])
+def operator_of(model: onnx.ModelProto) -> str:
+    return model.graph.node[0].op_type
+
+
+def _tests(operators: Collection[str] | None) -> Iterable[TestCase]:
+    for module in pkgutil.iter_modules(generators.__path__):
+        if operators is None or (not module.ispkg and _mentions(module.name, operators)):
+            yield from (
+                test for test in _generated(module.name) if operators is None or operator_of(test.model) in operators
+            )
+
+
+def _mentions(module: str, operators: Collection[str]) -> bool:
+    source = (Path(generators.__file__).parent / f"{module}.py").read_text(encoding="utf-8")
+    return any(
+        re.search(rf'"{operator}"|= {operator}\b', source) for operator in operators
+    )  # in a call, or in ONNX text
+
+
+@cache
+def _generated(module: str) -> list[TestCase]:
+    first = len(generators._NodeTestCases)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        importlib.import_module(f"{generators.__name__}.{module}")  # importing generates the tests
+    return generators._NodeTestCases[first:]
+
+
+def _is_standard(test: TestCase) -> bool:
+    graph = test.model.graph
+    return (
+        "_expanded" not in test.name
+        and not test.name.startswith("test_training_dropout")
+        and graph.node[0].domain == ""
+        and operator_of(test.model) not in LEFT_OUT
+        and all(info.type.tensor_type.elem_type in TYPES for info in (*graph.input, *graph.output))
+    )
+
+
+def _as_case(test: TestCase, first_constant: int) -> Case:
+    model = onnx.ModelProto()
+    model.CopyFrom(test.model)
+    graph, (inputs, outputs) = model.graph, test.data_sets[0]
+    feed = {info.name: _array(value) for info, value in zip(graph.input, inputs, strict=True)}
+    constants = [info.name for info in graph.input[first_constant:]]
+    graph.initializer.extend(numpy_helper.from_array(feed.pop(name), name) for name in constants)
+    del graph.input[first_constant:]
+    return Case(test.name, model, [feed], expected=[[_array(value) for value in outputs]])
+
+
+def _array(value: np.ndarray | TensorProto) -> np.ndarray:
+    return numpy_helper.to_array(value) if isinstance(value, TensorProto) else np.asarray(value)
