@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import math
 from collections.abc import Iterator
@@ -128,13 +127,24 @@ def _fitted(feed: Feed, model: onnx.ModelProto) -> Feed:
     return {name: np.asarray(feed[name]).astype(dtypes[name]) for name in feed if name in dtypes}
 
 
-def outputs_of(model: onnx.ModelProto, feeds: list[Feed]) -> list[list[np.ndarray]]:
-    """On ONNX Runtime, or on `onnx.reference` if a type or an operator is beyond it."""
+def outputs_of(case: Case, model: onnx.ModelProto) -> list[list[np.ndarray]]:
+    """On ONNX Runtime, or on `onnx.reference` where that lacks a type or a kernel, or rejects the original too."""
     if not _has_types_beyond_numpy(model):
-        with contextlib.suppress(NoKernel):
-            return run_each(model, feeds)
+        try:
+            return run_each(model, case.feeds)
+        except Exception as error:
+            if not isinstance(error, NoKernel) and _runs_on_onnxruntime(case):
+                raise
     evaluator = ReferenceEvaluator(model)
-    return [evaluator.run(None, _fitted(feed, model)) for feed in feeds]
+    return [evaluator.run(None, _fitted(feed, model)) for feed in case.feeds]
+
+
+def _runs_on_onnxruntime(case: Case) -> bool:
+    try:
+        run_each(case.model, case.feeds)
+    except Exception:  # its errors share no other base class
+        return False
+    return True
 
 
 def _has_types_beyond_numpy(model: onnx.ModelProto) -> bool:
@@ -169,12 +179,7 @@ def _resize_by_sizes(graph: onnx.GraphProto) -> None:
 
 
 def expected_outputs(case: Case) -> list[list[Any]]:
-    if case.expected:
-        return case.expected
-    try:
-        return run_each(case.model, case.feeds)
-    except Exception:  # a form that ONNX Runtime rejects
-        return [ReferenceEvaluator(case.model).run(None, feed) for feed in case.feeds]
+    return case.expected or outputs_of(case, case.model)
 
 
 def assert_same_outputs(case: Case, rewritten: onnx.ModelProto) -> None:
@@ -182,7 +187,7 @@ def assert_same_outputs(case: Case, rewritten: onnx.ModelProto) -> None:
     if any(node.op_type == "Resize" for graph in _graphs(rewritten.graph) for node in graph.node):
         models.append(with_tensorrt_resize(rewritten))
     for model in models:
-        for wanted, actual in zip(expected, outputs_of(model, case.feeds), strict=True):
+        for wanted, actual in zip(expected, outputs_of(case, model), strict=True):
             assert_outputs_match(case, wanted, actual)
 
 
