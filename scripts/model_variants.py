@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import onnx
 from onnxruntime.quantization import CalibrationDataReader, QuantFormat, QuantType, quantize_static
-from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
 
 class RandomImages(CalibrationDataReader):
@@ -27,6 +26,9 @@ def fuse_minilm(source: Path, target: Path) -> None:
 
 
 def quantise_weights_to_4_bits(source: Path, target: Path) -> None:
+    # Imported late so that downloads work without onnx_ir.
+    from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+
     quantiser = MatMulNBitsQuantizer(onnx.load(source), block_size=32, is_symmetric=True)
     quantiser.process()
     quantiser.model.save_model_to_file(str(target))

@@ -1,4 +1,4 @@
-"""The PyTorch networks behind the exported models of models/real."""
+"""Published vision networks, set up for export."""
 
 import timm
 import torch
@@ -6,57 +6,6 @@ from torch import Tensor, nn
 from torchvision import models
 from torchvision.transforms import v2
 from transformers import AutoModel, AutoModelForObjectDetection
-
-
-class BrightnessBranch(nn.Module):
-    """Chooses between two networks by the data, so that the If cannot be folded."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.bright = nn.Conv2d(3, 8, 3, padding=1)
-        self.dark = nn.Sequential(nn.Conv2d(3, 8, 3, padding=1), nn.ReLU(), nn.Conv2d(8, 8, 3, padding=1))
-
-    def forward(self, x: Tensor) -> Tensor:
-        return torch.cond(x.mean() > 0.5, lambda image: self.bright(image), lambda image: self.dark(image), (x,))
-
-
-class SqueezingRecognizer(nn.Module):
-    """Squeezes an axis of unknown size, which TorchScript exports as an If whose branches differ in rank."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.collapse_height = nn.Conv2d(3, 16, (8, 3), padding=(0, 1))
-        self.mix_columns = nn.Conv1d(16, 32, 3, padding=1)
-        self.classify = nn.Linear(32, 10)
-
-    def forward(self, x: Tensor) -> Tensor:
-        columns = self.collapse_height(x).squeeze(2)
-        return self.classify(self.mix_columns(columns).transpose(1, 2))
-
-
-class RotaryAttention(nn.Module):
-    """Causal attention with rotary position embedding by complex multiplication, as in Llama."""
-
-    def __init__(self, width: int = 64, heads: int = 4, max_length: int = 256) -> None:
-        super().__init__()
-        self.heads = heads
-        self.project_in = nn.Linear(width, 3 * width, bias=False)
-        self.project_out = nn.Linear(width, width, bias=False)
-        head_width = width // heads
-        frequencies = 10000.0 ** (-torch.arange(0, head_width, 2) / head_width)
-        angles = torch.outer(torch.arange(max_length), frequencies)
-        self.register_buffer("rotations", torch.polar(torch.ones_like(angles), angles))
-
-    def rotate(self, x: Tensor) -> Tensor:
-        pairs = torch.view_as_complex(x.unflatten(-1, (-1, 2)))
-        return torch.view_as_real(pairs * self.rotations[: x.shape[2]]).flatten(3)
-
-    def forward(self, x: Tensor) -> Tensor:
-        query, key, value = self.project_in(x).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
-        attended = nn.functional.scaled_dot_product_attention(
-            self.rotate(query), self.rotate(key), value, is_causal=True
-        )
-        return self.project_out(attended.transpose(1, 2).flatten(2))
 
 
 class SelectedOutputs(nn.Module):
