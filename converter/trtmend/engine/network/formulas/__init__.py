@@ -1,0 +1,15 @@
+"""What each kind of layer computes, as NvInfer.h documents it."""
+
+from trtmend.engine.network.formulas import (  # noqa: F401  (importing registers the formulas)
+    arithmetic,
+    attention,
+    indexing,
+    movement,
+    quantisation,
+    reductions,
+    sampling,
+    windows,
+)
+from trtmend.engine.network.formulas.registry import FORMULAS
+
+__all__ = ["FORMULAS"]

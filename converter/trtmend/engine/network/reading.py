@@ -1,0 +1,129 @@
+"""Parses a model, and reads the network back through TensorRT's Python API. TensorRT may abort in here."""
+
+from __future__ import annotations
+
+import functools
+import re
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from trtmend.engine.builder import load_tensorrt
+from trtmend.engine.network.failures import NotComputable, NotParsed
+from trtmend.engine.network.formulas import FORMULAS
+from trtmend.engine.network.layers import Construct, Layer, Network, Tensor
+from trtmend.engine.network.weights import dtype_of, opaque_values
+
+# Boundary layers: the attribute that names their construct, and their settings.
+_BOUNDARIES = {
+    "TRIP_LIMIT": ("loop", ("kind",)),
+    "RECURRENCE": ("loop", ()),
+    "ITERATOR": ("loop", ("axis", "reverse")),
+    "LOOP_OUTPUT": ("loop", ("kind", "axis")),
+    "CONDITION": ("conditional", ()),
+    "CONDITIONAL_INPUT": ("conditional", ()),
+    "CONDITIONAL_OUTPUT": ("conditional", ()),
+}
+_ATTENTION_OPERANDS = ("mask", "normalization_quantize_scale", "key_value_lengths")
+_NODE_NAME = re.compile(r"\[ONNX Layer: (.*?)(?: \| .*)?\]", re.DOTALL)
+
+
+@functools.cache
+def _builder(backend: str) -> tuple[ModuleType, Any, Any]:
+    # With our plugins unregistered, the parser inlines the native form that each plugin node carries.
+    trt = load_tensorrt(backend, uses_plugins=False)
+    logger = trt.Logger(trt.Logger.INTERNAL_ERROR)
+    if backend == "tensorrt":
+        trt.init_libnvinfer_plugins(logger, "")
+    try:
+        return trt, logger, trt.Builder(logger)
+    except TypeError:  # the bindings' way to report a null builder
+        raise NotComputable("standard TensorRT needs a GPU to parse a model") from None
+
+
+def parse(model: Path, backend: str) -> Network:
+    trt, logger, builder = _builder(backend)
+    strongly_typed = getattr(trt.NetworkDefinitionCreationFlag, "STRONGLY_TYPED", None)  # implied from TensorRT 11
+    definition = builder.create_network(0 if strongly_typed is None else 1 << int(strongly_typed))
+    parser = trt.OnnxParser(definition, logger)
+    if not parser.parse_from_file(str(model)):
+        if not parser.num_errors:
+            raise NotParsed("the parser gave no reason")
+        error = parser.get_error(0)
+        raise NotParsed(" ".join(error.desc().split()), error.node_name())
+    network = read(trt, definition)
+    network.owner = (parser, definition)
+    return network
+
+
+def read(trt: ModuleType, definition: Any) -> Network:
+    return _Reader(trt).network(definition)
+
+
+class _Reader:
+    def __init__(self, trt: ModuleType) -> None:
+        self._trt = trt
+        self._classes = {name.upper().replace("IIF", "I"): getattr(trt, name) for name in dir(trt) if "Layer" in name}
+        # The bindings return the same object for the same pointer for as long as that object lives.
+        self._tensors: dict[Any, Tensor] = {}
+        self._constructs: dict[Any, Construct] = {}
+
+    def network(self, definition: Any) -> Network:
+        layers = [self._layer(definition.get_layer(position), position) for position in range(definition.num_layers)]
+        return Network(
+            inputs=[self._tensor(definition.get_input(index)) for index in range(definition.num_inputs)],
+            outputs=[self._tensor(definition.get_output(index)) for index in range(definition.num_outputs)],
+            layers=layers,
+            constructs=list(self._constructs.values()),
+        )
+
+    def _tensor(self, tensor: Any) -> Tensor:
+        if tensor not in self._tensors:
+            self._tensors[tensor] = Tensor(tensor.name, dtype_of(tensor.dtype), self._plain(tensor.shape))
+        return self._tensors[tensor]
+
+    def _layer(self, source: Any, position: int) -> Layer:
+        kind = self._trt.ILayer.type.fget(source).name  # activation and pooling layers hide it with their own `type`
+        source.__class__ = self._classes.get(f"I{kind.replace('_', '')}LAYER", type(source))
+        operands = [source.get_input(index) for index in range(source.num_inputs)]
+        results = [source.get_output(index) for index in range(source.num_outputs)]
+        described = source
+        if kind == "ATTENTION_OUTPUT":  # it stands for the whole attention, and nothing reads the input layer
+            described = source.attention
+            operands = [described.get_input(index) for index in range(3)]
+            operands += [getattr(described, name, None) for name in _ATTENTION_OPERANDS]
+        named = _NODE_NAME.match(described.metadata or source.metadata)
+        layer = Layer(
+            kind=kind,
+            position=position,
+            node=named[1] if named else "",
+            inputs=[None if tensor is None else self._tensor(tensor) for tensor in operands],
+            outputs=[self._tensor(tensor) for tensor in results if tensor is not None],
+            settings=self._settings(kind, described),
+        )
+        for tensor in layer.outputs:
+            tensor.producer = layer
+        if kind in _BOUNDARIES:
+            layer.construct = self._constructs.setdefault(getattr(source, _BOUNDARIES[kind][0]), Construct())
+            layer.construct.boundary.append(layer)
+        return layer
+
+    def _settings(self, kind: str, source: Any) -> dict[str, Any]:
+        names: tuple[str, ...] = ()
+        if kind in _BOUNDARIES:
+            names = _BOUNDARIES[kind][1]
+        elif kind in FORMULAS:
+            names = FORMULAS[kind].settings
+        # A setting that an older TensorRT lacks keeps the formula's default.
+        return {name: self._plain(getattr(source, name)) for name in names if hasattr(type(source), name)}
+
+    def _plain(self, value: Any) -> Any:
+        trt = self._trt
+        if isinstance(value, trt.Weights):
+            return opaque_values(value)
+        if isinstance(value, trt.DataType):
+            return dtype_of(value)
+        if isinstance(value, trt.Dims | trt.Permutation):
+            # Unset dimensions have the rank -1, which `len` rejects.
+            return tuple(value[axis] for axis in range(value.__len__())) if value.__len__() >= 0 else None
+        return value.name if hasattr(value, "__members__") else value
