@@ -78,8 +78,8 @@ def shuffle(
 
 
 @formula("SQUEEZE", moves_data=True)
-def squeeze(x: Array, axes: Array) -> Array:
-    return x.squeeze(tuple(axes.ravel()))
+def squeeze(x: Array, axes: Array | None = None) -> Array:
+    return x.squeeze(None if axes is None else tuple(axes.ravel()))
 
 
 @formula("UNSQUEEZE", moves_data=True)
