@@ -89,8 +89,9 @@ def _read_json(path: Path) -> dict[str, Any]:
 def _described(name: str, model: onnx.ModelProto, path: Path, description: dict[str, Any]) -> Case:
     rng, dtypes = np.random.default_rng(0), _input_types(model)
     feeds = [{key: _array(spec, dtypes[key], rng) for key, spec in feed.items()} for feed in description["feeds"]]
-    kept = {entry.name: description[entry.name] for entry in fields(Case) if entry.name in description}
-    return Case(**kept | {"name": name, "model": model, "feeds": feeds, "path": path})
+    keys = {entry.name for entry in fields(Case)} - {"model", "feeds"}  # these two mean other things in the file
+    kept = {key: value for key, value in description.items() if key in keys}
+    return Case(name, model, feeds, path=path, **kept)
 
 
 def _input_types(model: onnx.ModelProto) -> dict[str, np.dtype]:
@@ -101,8 +102,10 @@ def _array(spec: dict[str, Any], dtype: np.dtype, rng: np.random.Generator) -> n
     if "value" in spec:
         return np.array(spec["value"], dtype)
     if dtype.kind == "f":
-        return rng.uniform(*spec.get("range", (-2, 2)), spec["shape"]).astype(dtype)
-    return rng.integers(*spec.get("range", (0, 9)), spec["shape"], endpoint=True).astype(dtype)
+        low, high = spec.get("range", (-2, 2))
+        return rng.uniform(low, high, spec["shape"]).astype(dtype)
+    low, high = spec.get("range", (0, 9))
+    return rng.integers(low, high, spec["shape"], endpoint=True).astype(dtype)
 
 
 def onnxruntime_session(model: onnx.ModelProto) -> onnxruntime.InferenceSession:
@@ -136,7 +139,7 @@ def outputs_of(case: Case, model: onnx.ModelProto) -> list[list[np.ndarray]]:
             if not isinstance(error, NoKernel) and _runs_on_onnxruntime(case):
                 raise
     evaluator = ReferenceEvaluator(model)
-    return [evaluator.run(None, _fitted(feed, model)) for feed in case.feeds]
+    return [[np.asarray(output) for output in evaluator.run(None, _fitted(feed, model))] for feed in case.feeds]
 
 
 def _runs_on_onnxruntime(case: Case) -> bool:

@@ -9,14 +9,16 @@ import warnings
 from collections.abc import Collection, Iterable
 from functools import cache
 from pathlib import Path
+from typing import Any, TypeAlias
 
 import numpy as np
 import onnx
 from onnx import TensorProto, numpy_helper
 from onnx.backend.test.case import node as generators
-from onnx.backend.test.case.test_case import TestCase
 
 from cases import Case
+
+TestCase: TypeAlias = Any  # onnx's class declares as optional what every node test has
 
 TYPES = {getattr(TensorProto, name) for name in ("BOOL", "FLOAT16", "BFLOAT16", "FLOAT", "DOUBLE")} | {
     getattr(TensorProto, f"{sign}INT{bits}") for sign in ("", "U") for bits in (8, 16, 32, 64)

@@ -88,6 +88,7 @@ def assert_refused(case: Case, source: Path, folder: Path) -> None:
 
 
 def assert_candidate_does_not_pass(case: Case, source: Path, folder: Path) -> None:
+    assert case.candidate, "the case has no candidate"
     onnx.save(case.candidate, folder / "candidate.onnx")
     outcome = run_trtmend("compare", source, folder / "candidate.onnx", *case.flags)
     assert outcome.code in (1, 2), str(outcome)

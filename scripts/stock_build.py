@@ -36,6 +36,7 @@ def stock_refusal(model: onnx.ModelProto, shapes: Shapes) -> str | None:
 
 def _ask(request: dict[str, object]) -> str | None:
     worker, line = _worker(), ""
+    assert worker.stdout
     try:
         print(json.dumps(request), file=worker.stdin, flush=True)
         line = worker.stdout.readline()
@@ -50,6 +51,7 @@ def _ask(request: dict[str, object]) -> str | None:
 def _worker() -> subprocess.Popen[str]:
     worker = subprocess.Popen([sys.executable, __file__], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
     atexit.register(_stop, worker)
+    assert worker.stdout
     if not worker.stdout.readline():
         raise RuntimeError("TensorRT-RTX did not start")
     return worker
