@@ -115,7 +115,13 @@ class _Reader:
         elif kind in FORMULAS:
             names = FORMULAS[kind].settings
         # A setting that an older TensorRT lacks keeps the formula's default.
-        return {name: self._plain(getattr(source, name)) for name in names if hasattr(type(source), name)}
+        return {name: self._setting(source, name) for name in names if hasattr(type(source), name)}
+
+    def _setting(self, source: Any, name: str) -> Any:
+        try:
+            return self._plain(getattr(source, name))
+        except RuntimeError:  # the bindings' way to report some dimensions as unset
+            return None
 
     def _plain(self, value: Any) -> Any:
         trt = self._trt
