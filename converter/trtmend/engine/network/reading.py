@@ -79,7 +79,7 @@ class _Reader:
 
     def _tensor(self, tensor: Any) -> Tensor:
         if tensor not in self._tensors:
-            self._tensors[tensor] = Tensor(tensor.name, dtype_of(tensor.dtype), self._plain(tensor.shape))
+            self._tensors[tensor] = Tensor(tensor.name, dtype_of(tensor.dtype), self._setting(tensor, "shape"))
         return self._tensors[tensor]
 
     def _layer(self, source: Any, position: int) -> Layer:
