@@ -1,4 +1,4 @@
-"""Writes the tables of `docs/repairs.md` from the rules themselves."""
+"""Writes the tables of `docs/rules.md` from the rules themselves."""
 
 from __future__ import annotations
 
@@ -6,11 +6,11 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
+from trtmend.rewriting.rule import Rule
 from trtmend.rules.catalogue import RULES
-from trtmend.rules.plugins import BY_NAME
-from trtmend.rules.rule import Rule
+from trtmend.rules.plugins.rules import BY_NAME
 
-PAGE = Path(__file__).resolve().parent.parent / "docs" / "repairs.md"
+PAGE = Path(__file__).resolve().parent.parent / "docs" / "rules.md"
 MOST_LISTED = 5
 
 
@@ -19,7 +19,7 @@ def table(rules: Iterable[Rule]) -> str:
     for rule in rules:
         ops = sorted(rule.ops)
         listed = ", ".join(ops[:MOST_LISTED]) + f" and {len(ops) - MOST_LISTED} more" * (len(ops) > MOST_LISTED)
-        codes = ", ".join(f"`{code}`" for code in rule.fixes)
+        codes = ", ".join(f"`{code.name}`" for code in rule.fixes)
         rows.append(f"| `{rule.name}` | {listed or 'Any'} | {codes or rule.reason} | `{rule.function.__doc__}` |")
     return "\n".join(rows)
 

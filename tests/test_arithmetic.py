@@ -9,7 +9,7 @@ import pytest
 
 import trtmend
 from cases import run, stock_builds
-from rule_examples import loop, model
+from graphs import loop, model
 from support import assert_equal_on, floats, mended, ops_of, parse
 
 NARROW = ["uint8", "int16", "uint16", "uint32", "uint64"]

@@ -7,10 +7,10 @@ import pytest
 
 import trtmend
 from cases import load_case, run
-from rule_examples import branches, loop, model
+from graphs import branches, loop, model
 from support import assert_equal_on, floats, mended, ops_of, parse, ranges, rules_of
-from trtmend.engine.building import Builder
 from trtmend.engine.jobs import BuildResult
+from trtmend.pipeline import attempts
 
 LSTM_OF = "u = Reshape({}, column) s = LSTM<hidden_size=1>(u, w, w) a = Reshape(s, flat)"
 GUARDED_SQUEEZE = parse("""(float[N,1,T] x) => (float[N,?] y) <int64[1] one = {1}, int64[1] two = {2}, float[1,1,8] w = {1,2,3,4,5,6,7,8}> {
@@ -169,14 +169,12 @@ def test_a_range_that_no_branch_accepts_is_refused():
 
 
 def test_an_unforeseen_build_failure_is_retried_without_the_if(monkeypatch):
-    build = Builder.build
+    build = attempts.attempt
 
-    def refuse_ifs(self, candidate, *rest):
-        return (
-            BuildResult(errors=["no Ifs today"]) if "If" in ops_of(candidate.proto) else build(self, candidate, *rest)
-        )
+    def refuse_ifs(job, candidate, *rest):
+        return BuildResult(errors=["no Ifs today"]) if "If" in ops_of(candidate.proto) else build(job, candidate, *rest)
 
-    monkeypatch.setattr(Builder, "build", refuse_ifs)
+    monkeypatch.setattr(attempts, "attempt", refuse_ifs)
     case = load_case("convert/if-untaken-branch-is-nan")
     report = trtmend.rewrite(case.model, dims={"N": (1, 2, 4)})
     assert "no Ifs today" in report.notes[0] and "both now cost time" in report.findings[0].action
@@ -184,10 +182,10 @@ def test_an_unforeseen_build_failure_is_retried_without_the_if(monkeypatch):
 
 
 def test_a_failure_that_no_retry_cures_is_narrowed_to_its_node(monkeypatch, tmp_path):
-    def refuse_erf(self, candidate, *rest):
+    def refuse_erf(job, candidate, *rest):
         return BuildResult(errors=["internal error"]) if "Erf" in ops_of(candidate.proto) else BuildResult(built=True)
 
-    monkeypatch.setattr(Builder, "build", refuse_erf)
+    monkeypatch.setattr(attempts, "attempt", refuse_erf)
     original = parse("(float[3] x) => (float[3] y) { a = Relu(x) b = Neg(x) c = Erf(b) d = Add(a, c) y = Tanh(d) }")
     [blocker] = trtmend.check(original, save_repro=tmp_path / "small.onnx").blockers
     assert (blocker.op, blocker.node) == ("Erf", "c")

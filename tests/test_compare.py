@@ -9,8 +9,8 @@ from onnx import numpy_helper
 from polygraphy.json import save_json
 
 import trtmend
+from graphs import branches, loop, model
 from planted_faults import FAULTS, trtmend_catches
-from rule_examples import branches, loop, model
 from support import floats, parse
 from trtmend.model.record import Record
 

@@ -14,7 +14,7 @@ import trtmend
 from cases import case_names, load_case, onnxruntime_session
 from support import parse
 from trtmend.engine import backends, child, runtime
-from trtmend.engine.building import Builder
+from trtmend.pipeline import attempts
 
 WRAPS = load_case("convert/mul-uint8-wraps").model
 DOUBLES = load_case("convert/mul-double-io").model
@@ -79,8 +79,8 @@ def test_without_tensorrt_rewrite_works_and_convert_exits_4(cli, monkeypatch):
 def test_missing_ranges_are_answered_with_flags_that_work(cli):
     model = load_case("convert/resize-antialias-any-size").model
     outcome = cli("convert", model, "-o", "out.engine")
-    flags = shlex.split(outcome.err[outcome.err.index("--min-shapes") :])
-    assert outcome.code == 2 and flags[1].startswith("image:")
+    flags = shlex.split(outcome.err[outcome.err.index("--dim") :])
+    assert outcome.code == 2 and len(flags) <= 6
     assert cli("convert", model, "-o", "out.engine", *flags, "--no-verify").code == 0
 
 
@@ -99,14 +99,14 @@ def test_an_abort_in_tensorrt_becomes_a_report(monkeypatch):
 
 
 def test_a_network_with_other_outputs_than_the_model_is_refused(monkeypatch):
-    build = Builder.build
+    build = attempts.attempt
 
     def lose_an_output(*arguments):
         result = build(*arguments)
         result.outputs.clear()
         return result
 
-    monkeypatch.setattr(Builder, "build", lose_an_output)
+    monkeypatch.setattr(attempts, "attempt", lose_an_output)
     assert "the network's outputs" in trtmend.check(WRAPS).error
 
 

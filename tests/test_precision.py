@@ -6,7 +6,7 @@ import trtmend
 from cases import CASES, load_case, run
 from support import floats, mended, parse
 from trtmend.model.files import Model
-from trtmend.precision import simulated
+from trtmend.rules.precision import simulated
 
 LOW_TYPES = {"float16": onnx.TensorProto.FLOAT16, "bfloat16": onnx.TensorProto.BFLOAT16}
 NETWORK = parse("""(float[1,1,1,W] x) => (float[1,1,1,?] y) <float[4] s = {1,1,1,1.7}, float[1,1,1,1] w = {0.7}> {

@@ -44,7 +44,7 @@ def test_json_holds_the_findings_and_the_steps(cli):
         "passed",
         "not run",
     ]
-    assert ElementTree.parse("r.xml").getroot().attrib.items() >= {"failures": "0", "skipped": "1"}.items()
+    assert ElementTree.parse("r.xml").getroot().attrib.items() >= {"failures": "0", "skipped": "2"}.items()
 
 
 @pytest.mark.parametrize(

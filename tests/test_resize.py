@@ -39,7 +39,10 @@ def test_int8_antialias_is_held_against_the_standard():
 
 def test_scales_are_left_alone_where_the_ranges_make_the_product_whole():
     original = resize('mode="linear"', "float[4] s = {1, 1, 0.5, 1.5}")
-    assert mended(original, shapes={"x": [1, 1, 8, 6]}).model == original
+    kept = mended(original, shapes={"x": [1, 1, 8, 6]})
+    assert kept.model.graph == original.graph and kept.relied_on_ranges["x"]["max"] == [1, 1, 8, 6]
+    with pytest.raises(trtmend.ConversionError, match="wider range"):
+        trtmend.convert(kept.model, shapes={"x": [1, 1, 9, 6]})
     assert "Resize" not in ops_of(mended(original, **ranges(x=([1, 1, 8, 6], [1, 1, 8, 6], [1, 1, 9, 6]))).model)
 
 

@@ -1,64 +1,109 @@
+"""Each rule has two models in `examples/`: one on which it fires, and a near miss that stays.
+
+A model's dimensions N and M have ranges. A comment `# flags: …` adds flags. `# no reference: …` says why nothing can
+run the original, and `# stock builds: …` why a model that TensorRT builds is repaired all the same.
+"""
+
+import json
+import re
+import shlex
+from pathlib import Path
+
 import numpy as np
+import onnx
+import onnx.parser
 import pytest
 
 import trtmend
-from cases import run
-from rule_examples import EXAMPLES, PLUGIN_EXAMPLES
-from support import floats, mended, ops_of, rules_of
+from cases import run, stock_refusal
+from support import floats, ops_of
+from trtmend.model import storage
+from trtmend.rewriting.journal import Journal
 from trtmend.rules.catalogue import RULES
-from trtmend.rules.plugins import BY_NAME
+from trtmend.rules.plugins.rules import BY_NAME
 
-PLUGIN_OF = {rule.name: plugin for plugin, rules in BY_NAME.items() for rule in rules}
-WITHOUT_REFERENCE = ("expand_without_minus_one",)
-
-
-def options_for(model, name):
-    named = {dim.dim_param for info in model.graph.input for dim in info.type.tensor_type.shape.dim}
-    spans = {key: span for key, span in {"N": (1, 3, 6), "M": (4, 9, 20)}.items() if key in named}
-    return {"dims": spans, "plugins": PLUGIN_OF.get(name, "none")}
+EXAMPLES = Path(__file__).parent / "examples"
+SPANS = {"N": (1, 3, 6), "M": (4, 9, 20)}
+ALL_RULES = [*RULES, *(rule for rules in BY_NAME.values() for rule in rules)]
+every_rule = pytest.mark.parametrize("rule", ALL_RULES, ids=lambda rule: rule.name)
 
 
-def fired(report):
-    made = {entry.value for node in report.model.graph.node for entry in node.metadata_props}
-    return rules_of(report) | made
+class Example:
+    def __init__(self, rule_name, kind):
+        text = (EXAMPLES / f"{rule_name}.{kind}.onnxtxt").read_text()
+        self.model = onnx.parser.parse_model(text)
+        self.remarks = dict(re.findall(r"^# ([\w ]+): (.*)", text, re.MULTILINE))
+        sizes = {info.name: info.type.tensor_type.shape.dim for info in self.model.graph.input}
+        named = sorted({dim.dim_param for shape in sizes.values() for dim in shape} & SPANS.keys())
+        self.flags = [f"--dim={name}={':'.join(map(str, SPANS[name]))}" for name in named]
+        self.flags += shlex.split(self.remarks.get("flags", ""))
+        self.shapes = {
+            name: {
+                point: [SPANS[dim.dim_param][index] if dim.dim_param else dim.dim_value for dim in shape]
+                for index, point in enumerate(("min", "opt", "max"))
+            }
+            for name, shape in sizes.items()
+        }
 
 
-def test_every_rule_has_examples_and_an_equation():
-    assert list(EXAMPLES) == [rule.name for rule in RULES]
-    assert list(PLUGIN_EXAMPLES) == list(PLUGIN_OF)
-    assert all(rule.function.__doc__ for rule in RULES)
+@pytest.fixture
+def fired(monkeypatch):
+    """The problems that each rule was applied to, by its name."""
+    found, replaced = {}, Journal.replaced
+
+    def record(journal, node, rule, problems, *rest):
+        found.setdefault(rule.name, []).extend(problem for problem in problems if problem.code in rule.fixes)
+        replaced(journal, node, rule, problems, *rest)
+
+    monkeypatch.setattr(Journal, "replaced", record)
+    return found
 
 
-@pytest.mark.parametrize("name", [name for name in (*EXAMPLES, *PLUGIN_EXAMPLES) if name not in WITHOUT_REFERENCE])
-def test_rule_fires_and_keeps_the_outputs(name):
-    model, _ = (EXAMPLES | PLUGIN_EXAMPLES)[name]
-    report = mended(model, **options_for(model, name))
-    assert name in fired(report)
-    if name in PLUGIN_OF:
-        assert PLUGIN_OF[name] in ops_of(report.model)
-        assert "native forms" in report.notes[0]
+def test_every_rule_has_an_equation_and_every_example_a_rule():
+    assert all(rule.function.__doc__ for rule in ALL_RULES)
+    assert sorted(path.name.split(".")[0] for path in EXAMPLES.glob("*.fires.*")) == sorted(r.name for r in ALL_RULES)
 
 
-@pytest.mark.parametrize("name", [*EXAMPLES, *PLUGIN_EXAMPLES])
-def test_rule_leaves_its_neighbour_alone(name):
-    _, model = (EXAMPLES | PLUGIN_EXAMPLES)[name]
-    assert name not in fired(trtmend.rewrite(model, verify=False, **options_for(model, name)))
+@every_rule
+def test_rule_fires_and_keeps_the_outputs(rule, cli, fired):
+    example = Example(rule.name, "fires")
+    outcome = cli("rewrite", example.model, "-o", "out.onnx", "--report", "report.json", *example.flags)
+    assert outcome.code == 0 and rule.name in fired, outcome
+    onnx.checker.check_model("out.onnx")
+    report = json.loads(Path("report.json").read_text())
+    compared = "not run" if "no reference" in example.remarks else "passed"
+    assert (report["build"]["status"], report["onnx_comparison"]["status"]) == ("passed", compared), outcome.out
+    assert report["network_comparison"]["status"] in (compared, "not run"), outcome.out
+    assert "first build failed" not in outcome.out
+
+    is_refusal = rule.fixes and not all(problem.miscomputes for problem in fired[rule.name])
+    if is_refusal and "stock builds" not in example.remarks:
+        assert stock_refusal(example.model, example.shapes)
+
+
+@every_rule
+def test_rule_leaves_its_near_miss_alone(rule, cli, fired):
+    example = Example(rule.name, "stays")
+    kinds = {"::".join(filter(None, [node.domain, node.op_type])) for node in storage.nodes_in(example.model)}
+    assert not kinds.isdisjoint(rule.ops or ops_of(Example(rule.name, "fires").model))
+    outcome = cli("check", example.model, "--no-verify", *example.flags)
+    assert outcome.code in (0, 3) and rule.name not in fired, outcome
 
 
 def test_minus_one_in_an_expand_keeps_the_size():
-    report, x = trtmend.rewrite(EXAMPLES["expand_without_minus_one"][0]), floats(3, 1)
+    report, x = trtmend.rewrite(Example("expand_without_minus_one", "fires").model), floats(3, 1)
     assert (report.onnx_comparison.status, report.build.status) == ("not run", "passed")
     np.testing.assert_array_equal(run(report.model, {"x": x})[0], np.repeat(x, 4, axis=1))
 
 
 def test_complex_plugin_multiplies_each_row_by_its_element():
-    rewritten = trtmend.rewrite(PLUGIN_EXAMPLES["complex_mul_as_plugin"][0], plugins="all", verify=False).model
+    rewritten = trtmend.rewrite(Example("complex_mul_as_plugin", "fires").model, plugins="all", verify=False).model
     assert "ColwiseMul" in ops_of(rewritten)
     [y] = run(rewritten, {"x": np.tile([2, -2], (2, 5, 1)), "v": [[3, -4], [0, 1]]})
     assert y[:, 0].tolist() == [[-2, -14], [2, 2]]
 
 
 def test_auto_picks_no_plugin_and_says_why():
-    report = trtmend.rewrite(PLUGIN_EXAMPLES["mul_as_plugin"][0], plugins="auto", verify=False)
+    report = trtmend.rewrite(Example("mul_as_plugin", "fires").model, plugins="auto", verify=False)
     assert ops_of(report.model) == ["Mul"]
     assert "timed" in report.notes[0]

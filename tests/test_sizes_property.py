@@ -9,8 +9,8 @@ import pytest
 
 from cases import onnxruntime_session
 from support import parse
-from trtmend.analysis import dims
 from trtmend.analysis.ranges import Ranges, value_at
+from trtmend.model import dims
 from trtmend.model.files import Model
 from trtmend.verify.subject import Subject
 

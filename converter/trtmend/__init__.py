@@ -10,7 +10,7 @@ from trtmend.errors import ConversionError, MismatchError, TrtmendError, Unavail
 if TYPE_CHECKING:
     from trtmend.api import bench, check, compare, convert, rewrite
     from trtmend.results import Finding, Report
-    from trtmend.rules.rule import Site, rule
+    from trtmend.rewriting.rule import Site, rule
 
 __all__ = [
     "ConversionError",
@@ -29,7 +29,7 @@ __all__ = [
     "rule",
 ]
 
-_HOMES = {"Finding": "results", "Report": "results", "Site": "rules.rule", "rule": "rules.rule"}
+_HOMES = {"Finding": "results", "Report": "results", "Site": "rewriting.rule", "rule": "rewriting.rule"}
 
 
 def __getattr__(name: str) -> Any:

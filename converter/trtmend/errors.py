@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from trtmend.results import Report
+from trtmend.results import Report
 
 
 class TrtmendError(Exception):

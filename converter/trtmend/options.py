@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+import difflib
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
 from os import PathLike
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from trtmend.errors import UsageError
-
-if TYPE_CHECKING:
-    from trtmend.rules.rule import Rule
 
 BACKENDS = ("auto", "tensorrt", "rtx")
 PRECISIONS = ("float16", "bfloat16")
 PLUGINS = ("BroadcastMul", "ColwiseMul", "BroadcastExpand", "ResizeNearest", "ResizeAntialias", "SwitchLayer")
-EVERY = ""  # as a key of `atol`, `rtol` or `value_ranges`: all names that are not listed
+EVERY = ""  # as a key of an option that goes by name: all names that are not listed
+SHAPE_OPTIONS = ("min_shapes", "opt_shapes", "max_shapes", "shapes", "dims", "shape_values")
+_KEYWORD_OF_FLAG = {"fp16": "precision", "bf16": "precision", "set": "fixed", "val_range": "value_ranges"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,15 +25,19 @@ class Options:
     opt_shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
     max_shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
     shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
-    dims: Mapping[str, int | Sequence[int]] = field(default_factory=dict)
+    dims: Mapping[str, int | Sequence[int] | str] = field(default_factory=dict)  # a text is a sum of other dimensions
     shape_values: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    profiles: Sequence[Mapping[str, Any]] = ()  # each holds the options above, which here serve for all
+    max_length: int | Mapping[str, int] | None = None
 
     # Rewriting
     fixed: Mapping[str, Any] = field(default_factory=dict)
     split_on: str | None = None
     plugins: str | Sequence[str] = "none"
     precision: str | None = None
-    rules: Sequence[Rule] = ()
+    keep_fp32: str | Sequence[str] = ()
+    half_io: bool | str | Sequence[str] = False
+    rules: Sequence[Any] = ()  # what `trtmend.rule` makes
 
     # Verifying
     verify: bool = True
@@ -41,6 +45,10 @@ class Options:
     value_ranges: Mapping[str, Sequence[float]] = field(default_factory=dict)
     atol: float | Mapping[str, float] | None = None
     rtol: float | Mapping[str, float] | None = None
+    min_cosine: float | Mapping[str, float] | None = None
+    max_mismatch: float | Mapping[str, float] | None = None
+    top_k: int | Mapping[str, int] | None = None
+    network: bool = False  # for a candidate model: compare its parsed network too
     seed: int = 0
     require_gpu: bool = False
     save_failing: str | PathLike[str] | None = None
@@ -72,6 +80,25 @@ class Options:
             raise UsageError(f"input '{self.split_on}' is given to both --set and --split-on")
         if self.seed < 0:
             raise UsageError("the seed must not be negative")
+        if (self.keep_fp32 or self.half_io) and not self.precision:
+            raise UsageError("--keep-fp32 and --half-io need --fp16 or --bf16")
+        if not all(isinstance(length, int) and length > 0 for length in by_name(self.max_length).values()):
+            raise UsageError("--max-length must be a positive whole number")
+        for profile in self.profiles:
+            check_keywords(profile, SHAPE_OPTIONS, "key of a profile")
+
+    @classmethod
+    def of(cls, keywords: Mapping[str, Any], also: Sequence[str] = ()) -> Options:
+        """`also` are further keywords that the caller knows, and that are left out here."""
+        check_keywords(keywords, [*(field.name for field in fields(cls)), *also], "option")
+        return cls(**{name: value for name, value in keywords.items() if name not in also})
+
+    def each_profile(self) -> list[Options]:
+        """These options once for each shape profile."""
+        merged: Iterable[dict[str, Any]] = (
+            {name: {**getattr(self, name), **given} for name, given in p.items()} for p in self.profiles
+        )
+        return [replace(self, profiles=(), **shapes) for shapes in merged] or [self]
 
     @property
     def plugin_names(self) -> Sequence[str]:
@@ -80,3 +107,17 @@ class Options:
         # `auto` takes the kernels that are measured to beat the native form, and none has been timed yet.
         presets = {"none": (), "auto": (), "all": PLUGINS}
         return presets.get(self.plugins, [name.strip() for name in self.plugins.split(",")])
+
+
+def by_name(option: Any) -> Mapping[str, Any]:
+    """An option that is one value for all names, or a value for each, as the latter."""
+    if option is None:
+        return {}
+    return option if isinstance(option, Mapping) else {EVERY: option}
+
+
+def check_keywords(given: Mapping[str, Any], known: Sequence[str], what: str) -> None:
+    for name in given:
+        if name not in known:
+            [nearest] = difflib.get_close_matches(_KEYWORD_OF_FLAG.get(name, name), known, n=1, cutoff=0)
+            raise UsageError(f"unknown {what} '{name}'; the nearest is '{nearest}'")

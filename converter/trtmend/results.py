@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
     import onnx
 
-    from trtmend.model.files import Model
-
 REPORT_VERSION = 1
 PASSED, FAILED, NOT_RUN = "passed", "failed", "not run"
+
+
+class HasWeights(Protocol):
+    def with_weights(self) -> onnx.ModelProto: ...
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,6 +99,40 @@ class Timing:
     runs_per_second: float
 
 
+@dataclass(frozen=True, kw_only=True)
+class KeptNode:
+    node: str
+    op: str
+    reason: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class LowerPrecision:
+    dtype: str
+    share: float  # of the multiply-adds, in that type
+    kept: tuple[KeptNode, ...] = ()  # in float32
+    repeat_flag: str = ""  # makes the same choice without the search
+
+
+@dataclass(frozen=True, kw_only=True)
+class Binding:
+    """An input or output of the engine."""
+
+    name: str
+    dtype: str
+    shape: tuple[int, ...]  # -1 where it varies
+    profiles: tuple[dict[str, list[int]], ...] = ()  # the min, opt and max of each profile, for an input that varies
+    holds_sizes: bool = False  # its values are sizes, and `profiles` gives those
+
+
+@dataclass(frozen=True, kw_only=True)
+class Bindings:
+    runtime: str
+    target_gpus: tuple[str, ...]
+    inputs: tuple[Binding, ...]
+    outputs: tuple[Binding, ...]
+
+
 @dataclass(kw_only=True)
 class Report:
     """True if all that was run succeeded."""
@@ -108,8 +144,14 @@ class Report:
     changed_types: dict[str, dict[str, str]] = field(default_factory=dict)
     fixed_inputs: dict[str, Any] = field(default_factory=dict)
     relied_on_ranges: dict[str, dict[str, list[int]]] = field(default_factory=dict)
+    max_lengths: dict[str, int] = field(default_factory=dict)  # the assumed bounds of sizes computed from data
+    data_sizes: int = 0  # how many sizes the engine computes from data
+    integer_share: float | None = None  # of a quantised model's multiply-adds, those that kept integer form
+    precision: LowerPrecision | None = None
+    bindings: Bindings | None = None
     onnx_comparison: Comparison = field(default_factory=Comparison)
     build: Step = field(default_factory=Step)
+    network_comparison: Comparison = field(default_factory=Comparison)
     engine_comparison: Comparison = field(default_factory=Comparison)
     timings: list[Timing] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -120,7 +162,7 @@ class Report:
 
     def __post_init__(self) -> None:
         self.engine: bytes | None = None
-        self._rewritten: Model | None = None
+        self._rewritten: HasWeights | None = None
 
     @cached_property
     def model(self) -> onnx.ModelProto | None:
@@ -144,8 +186,13 @@ class Report:
         return {
             "ONNX comparison": self.onnx_comparison,
             "Engine build": self.build,
+            "Network comparison": self.network_comparison,
             "Engine comparison": self.engine_comparison,
         }
+
+    @property
+    def comparisons(self) -> list[Comparison]:
+        return [step for step in self.steps.values() if isinstance(step, Comparison)]
 
     def to_dict(self) -> dict[str, Any]:
         fields = asdict(self, dict_factory=lambda pairs: {key: value for key, value in pairs if key != "error_map"})

@@ -9,7 +9,7 @@ import pytest
 from numpy.typing import DTypeLike
 
 import trtmend_plugins
-from trtmend.rules.plugin_forms import DOMAIN, Attributes
+from trtmend.rules.plugins import DOMAIN, Attributes
 
 trt = pytest.importorskip("tensorrt_lean_bindings")
 

@@ -13,7 +13,7 @@ import onnxruntime
 from numpy.typing import DTypeLike
 from onnx import helper, numpy_helper
 
-from trtmend.rules import plugin_forms as forms
+from trtmend.rules import plugins as forms
 
 MUL_TYPES = [np.float32, np.float16, ml_dtypes.bfloat16, np.int32, np.int64]
 NATIVE_TYPES = [*MUL_TYPES, np.int8, np.bool_]

@@ -10,7 +10,7 @@ import onnx
 from onnx import helper, numpy_helper
 from plugin_cases import Case, onnx_type
 
-from trtmend.rules import plugin_forms as forms
+from trtmend.rules import plugins as forms
 
 
 def feeds(cases: Sequence[Case]) -> dict[str, np.ndarray]:

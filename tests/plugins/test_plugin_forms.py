@@ -17,7 +17,7 @@ from onnx import TensorProto, helper
 from plugin_cases import Case
 from plugin_models import build, feeds, model_of, shape_feeds
 
-from trtmend.rules import plugin_forms as forms
+from trtmend.rules import plugins as forms
 
 each_plugin = pytest.mark.parametrize("nodes", cases.two_of_each(), ids=lambda nodes: nodes[0].name)
 static_and_dynamic = pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])

@@ -22,7 +22,7 @@ from plugin_calls import DATA_TYPES, create, create_from_fields, creator, deploy
 from plugin_cases import Case
 
 import trtmend_plugins
-from trtmend.rules import plugin_forms as forms
+from trtmend.rules import plugins as forms
 from trtmend_plugins.resize import ResizeAntialias, ResizeNearest
 
 EVERY_CASE = [case for nodes in cases.two_of_each() for case in nodes]

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from trtmend.analysis import dims
-from trtmend.analysis.dims import Dim
 from trtmend.analysis.values import single_element
+from trtmend.model import dims
+from trtmend.model.dims import Dim
 from trtmend.model.graph import Graph, Node, Tensor
 
 BRANCHES = ("then_branch", "else_branch")
@@ -16,8 +16,12 @@ def condition_of(node: Node) -> Dim:
     return single_element(node.inputs[0])
 
 
+def branch_name(condition: int) -> str:
+    return "then_branch" if condition else "else_branch"
+
+
 def possible_branches(node: Node, condition: int | None = None) -> list[Graph]:
-    return [node.bodies[name] for name in (BRANCHES if condition is None else [BRANCHES[not condition]])]
+    return [node.bodies[name] for name in (BRANCHES if condition is None else [branch_name(condition)])]
 
 
 def branch_pairs(node: Node) -> list[tuple[Tensor, Tensor]]:

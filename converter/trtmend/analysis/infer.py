@@ -6,30 +6,31 @@ rest on them. They serve only for the types and ranks that nothing else gives.
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Sequence
 
 import onnx
 from onnx import helper, numpy_helper
 
-from trtmend.analysis import dims, shapes, values
+from trtmend.analysis import microsoft, quantised, shapes, values
 from trtmend.analysis.conditionals import join_branches
-from trtmend.analysis.dims import Dim
+from trtmend.analysis.schemas import find_schema, signature_of
 from trtmend.analysis.shapes import InvalidNode, Shape
+from trtmend.analysis.traits import Trait, has
 from trtmend.errors import UsageError
-from trtmend.model import types
+from trtmend.model import dims, types
+from trtmend.model.dims import Dim
 from trtmend.model.exporter import attribute_of
 from trtmend.model.graph import Graph, Node, Tensor
+from trtmend.model.marks import STATED_FACTS
 
-DATA_DEPENDENT = frozenset({"NonZero", "NonMaxSuppression", "Unique", "Compress"})
-# These took fewer inputs before opset 11, and keep their old form until they are upgraded.
-_RESIGNATURED = frozenset({"Pad", "Slice", "TopK", "Reshape", "Resize", "Upsample"})
+# For operators outside the standard: the type and shape of each result. A shape may be None.
+_OTHER_DOMAINS = microsoft.RESULTS | quantised.RESULTS
 
 
 class Inference:
     def __init__(self, opset: int) -> None:
-        self.opset = opset
+        self.opset = opset  # in which new nodes are spelt
 
     def graph(self, graph: Graph) -> None:
         for node in graph.nodes:
@@ -44,8 +45,8 @@ class Inference:
             sources = sources if tensor.sources <= sources else tensor.sources | sources
         for tensor in node.outputs:
             tensor.sources = sources
-        if node.domain and node.made_by:
-            return  # a plugin node: its rule stated the facts
+        if STATED_FACTS in node.marks:
+            return
         for tensor in node.outputs:
             tensor.dtype, tensor.shape, tensor.computed, tensor.elements = types.UNKNOWN, None, None, None
         try:
@@ -69,6 +70,10 @@ class Inference:
             return join_branches(node)
         if node.kind in ("Loop", "Scan"):
             return self._repeat(node)
+        if node.kind in _OTHER_DOMAINS:
+            for tensor, (dtype, shape) in zip(node.outputs, _OTHER_DOMAINS[node.kind](node), strict=False):
+                tensor.dtype, tensor.shape = dtype, shape
+            return None
         if node.domain or node.bodies:
             for body in node.bodies.values():
                 for tensor in body.inputs:
@@ -86,17 +91,17 @@ class Inference:
         return None
 
     def _check_signature(self, node: Node) -> None:
-        schema = find_schema(node.op, self.opset)
-        if schema is None or node.op in _RESIGNATURED:
+        signature = signature_of(node.op, node.opset)
+        if signature is None:
             return
         culprit = f"the model is invalid: {node.op} '{node.origin.name}'"
-        if not schema.min_input <= len(node.inputs) <= schema.max_input or not node.outputs:
+        if len(node.inputs) not in signature.input_counts or not node.outputs:
             raise UsageError(f"{culprit} has {len(node.inputs)} inputs and {len(node.outputs)} outputs")
-        for name in _required_attributes(node.op, self.opset) - node.attrs.keys():
+        for name in signature.required - node.attrs.keys():
             raise UsageError(f"{culprit} lacks the attribute '{name}'")
 
     def _ask_onnx(self, node: Node) -> None:
-        schema = find_schema(node.op, self.opset)
+        schema = find_schema(node.op, node.opset)
         given = {f"in{position}": tensor for position, tensor in enumerate(node.inputs) if tensor.name}
         if schema is None or any(tensor.dtype == types.UNKNOWN for tensor in given.values()):
             return
@@ -114,13 +119,13 @@ class Inference:
                 proto,
                 {name: _type_proto(tensor, tokens) for name, tensor in given.items()},
                 {name: numpy_helper.from_array(array) for name, array in small.items() if array is not None},
-                opset_imports=[helper.make_opsetid("", self.opset)],
+                opset_imports=[helper.make_opsetid("", node.opset)],
             )
         except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError, RuntimeError):
             return
         known = {token: dim for dim, token in tokens.items()}
         kind: dims.SymbolKind = (
-            "data" if node.op in DATA_DEPENDENT or any(map(dims.follows_data, tokens)) else "derived"
+            "data" if has(node, Trait.DATA_SIZED) or any(map(dims.follows_data, tokens)) else "derived"
         )
         for position, tensor in enumerate(node.outputs):
             if f"out{position}" in found:
@@ -219,24 +224,10 @@ def _type_proto(tensor: Tensor, tokens: dict[Dim, str]) -> onnx.TypeProto:
 def _output_type(node: Node, position: int) -> int:
     if node.op in ("Shape", "Size") or (position == 1 and node.op in ("TopK", "MaxPool")):
         return types.INT64
-    if node.op in shapes.COMPARISONS:
+    if has(node, Trait.GIVES_BOOL):
         return types.BOOL
     if node.op == "Cast":
         return node.attrs["to"] if isinstance(node.attrs.get("to"), int) else types.UNKNOWN
     if node.op == "ConstantOfShape":
         return node.attrs["value"].dtype if "value" in node.attrs else types.FLOAT
-    return node.inputs[node.op == "Where"].dtype
-
-
-@functools.cache
-def _required_attributes(op: str, opset: int) -> set[str]:
-    schema = find_schema(op, opset)
-    return {name for name, attribute in schema.attributes.items() if attribute.required} if schema else set()
-
-
-@functools.cache
-def find_schema(op: str, opset: int) -> onnx.defs.OpSchema | None:
-    try:
-        return onnx.defs.get_schema(op, opset)
-    except onnx.defs.SchemaError:
-        return None
+    return node.inputs[1 if node.op == "Where" else 0].dtype

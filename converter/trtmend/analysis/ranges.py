@@ -7,17 +7,32 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from trtmend.analysis import dims
-from trtmend.analysis.dims import Atom, Dim, Interval
+from trtmend.model import dims
+from trtmend.model.dims import Atom, Dim, Interval
 
 MAX_ENUMERATED = 1 << 16
 
 
 @dataclass
+class Reliance:
+    """True if a proof since it was made holds only within the ranges."""
+
+    ranges: Ranges
+    proofs_before: int
+
+    def __bool__(self) -> bool:
+        return self.ranges.proofs > self.proofs_before
+
+
+@dataclass
 class Ranges:
     sizes: dict[Atom, tuple[int, int, int]] = field(default_factory=dict)  # min, opt, max
-    relied_on: bool = False  # set by a proof that does not hold for every size
+    profiles: list[Ranges] = field(default_factory=list)  # if there are several, `sizes` spans them all
+    proofs: int = 0  # how many have been made that do not hold for every size
     _cache: dict[Dim, Interval] = field(default_factory=dict)
+
+    def watch(self) -> Reliance:
+        return Reliance(self, self.proofs)
 
     def constant(self, dim: Dim) -> int | None:
         """The one value that `dim` takes, if that can be proved."""
@@ -26,7 +41,7 @@ class Ranges:
         low, high = self.bounds(dim)
         if low != high:
             return None
-        self.relied_on = True
+        self.proofs += 1
         return int(low)
 
     def equal(self, a: Dim, b: Dim) -> bool:
@@ -36,10 +51,17 @@ class Ranges:
         if dims.bounds(a - b)[0] >= 0:
             return True
         proved = self.bounds(a - b)[0] >= 0
-        self.relied_on |= proved
+        if proved:
+            self.proofs += 1
         return proved
 
+    def most(self, dim: Dim) -> int | None:
+        """The proved upper bound of `dim`, if it has one."""
+        high = self.bounds(dim)[1]
+        return int(high) if math.isfinite(high) and self.at_least(int(high), dim) else None
+
     def bounds(self, dim: Dim) -> Interval:
+        """Not a proof: a rewrite that rests on these must ask one of the methods above."""
         if dim not in self._cache:
             self._cache[dim] = self._enumerate(dim) or dims.bounds(
                 dim, {symbol: (low, high) for symbol, (low, _, high) in self.sizes.items()}
@@ -60,6 +82,9 @@ class Ranges:
 
     def points(self) -> dict[str, dict[Atom, int]]:
         """The size of each input dimension at the min, opt and max shapes."""
+        if self.profiles:
+            numbered = enumerate(profile.points() for profile in self.profiles)
+            return {f"profile {n} {point}": sizes for n, points in numbered for point, sizes in points.items()}
         return {
             point: {symbol: sizes[position] for symbol, sizes in self.sizes.items()}
             for position, point in enumerate(("min", "opt", "max"))

@@ -10,11 +10,13 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from trtmend.analysis import dims, shapes
+from trtmend.analysis import shapes
 from trtmend.analysis.conditionals import condition_of, possible_branches
-from trtmend.analysis.dims import Atom, Dim
 from trtmend.analysis.ranges import Ranges, value_at
+from trtmend.analysis.traits import BROADCASTING, Trait, has
 from trtmend.analysis.values import elements_of, integers, is_given
+from trtmend.model import dims
+from trtmend.model.dims import Atom, Dim
 from trtmend.model.graph import Node, Tensor
 
 EQUAL, AT_LEAST, BROADCASTS, MULTIPLE = "{}", "at least {}", "{} or 1", "a multiple of {}"
@@ -91,7 +93,7 @@ def _broadcastable(operands: dict[int, shapes.Shape], settled: shapes.Shape = ()
 def _all(node: Node, shape: shapes.Shape) -> Iterator[Requirement]:
     op = node.op
     known = {position: tensor.shape for position, tensor in enumerate(node.inputs) if tensor.shape is not None}
-    if op in shapes.BROADCASTING and "broadcast" not in node.attrs:
+    if op in BROADCASTING and "broadcast" not in node.attrs:
         yield from _broadcastable(known)
     elif op == "Expand":
         target = elements_of(node.input(1)) or []
@@ -116,7 +118,7 @@ def _all(node: Node, shape: shapes.Shape) -> Iterator[Requirement]:
         if not node.attrs.get("auto_pad", "").startswith("SAME"):
             for axis, (window, padding) in enumerate(shapes.window_spans(node) or []):
                 yield _at_least(shape, axis + 2, window - padding)
-    elif op in ("LSTM", "GRU", "RNN") and known.get(1):
+    elif has(node, Trait.RECURRENT) and known.get(1):
         batch = 1 - node.attrs.get("layout", 0)
         yield from _equal(node, 0, 2, known[1][2])
         for state in (5, 6):

@@ -7,10 +7,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from trtmend.analysis import dims
-from trtmend.analysis.dims import Dim
 from trtmend.analysis.values import elements_of
-from trtmend.model import types
+from trtmend.model import dims, types
+from trtmend.model.dims import Dim
 from trtmend.model.graph import Node, Tensor
 
 OPS = ("Resize", "Upsample")

@@ -10,24 +10,17 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from trtmend.analysis import dims, resize
-from trtmend.analysis.dims import Dim
+from trtmend.analysis import resize
+from trtmend.analysis.traits import BROADCASTING, Trait, has, kinds_with
 from trtmend.analysis.values import elements_of, integers, is_given, single_element
+from trtmend.model import dims
+from trtmend.model.dims import Dim
 from trtmend.model.graph import Node
+from trtmend.model.marks import LITERAL_SIZES
 
 Shape: TypeAlias = tuple[Dim, ...]
+Results: TypeAlias = Callable[[Node], Sequence[tuple[int, "Shape | None"]]]  # the type and shape of each output
 
-COMPARISONS = frozenset({"Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual"})
-BROADCASTING = COMPARISONS | {
-    "Add", "Sub", "Mul", "Div", "Mod", "Pow", "And", "Or", "Xor", "Min", "Max", "Sum", "Mean", "Where",
-    "BitwiseAnd", "BitwiseOr", "BitwiseXor", "BitShift",
-}  # fmt: skip
-UNARY = frozenset({
-    "Abs", "Neg", "Relu", "LeakyRelu", "Elu", "Selu", "Gelu", "Sigmoid", "HardSigmoid", "HardSwish", "Tanh", "Erf",
-    "Exp", "Log", "Sqrt", "Reciprocal", "Sin", "Cos", "Floor", "Ceil", "Round", "Sign", "Not", "Softplus", "Cast",
-    "Identity",
-})  # fmt: skip
-POOLS = ("MaxPool", "AveragePool", "LpPool")
 TO_THE_END = (1 << 31) - 1  # exporters write "to the end" as the largest int32 or int64
 
 
@@ -68,7 +61,7 @@ def reshape_target(node: Node) -> list[Dim] | None:
     if target is None:
         return None
     source = node.inputs[1].producer
-    holds_lengths = bool(node.made_by) or (source is not None and source.kind == "Shape")
+    holds_lengths = LITERAL_SIZES in node.marks or (source is not None and source.kind == "Shape")
     for axis, dim in enumerate(target):
         if dim == 0 and not node.attrs.get("allowzero"):
             target[axis] = dims.unknown() if shape is None else shape[axis_in(axis, len(shape))]
@@ -255,7 +248,7 @@ def _windowed(node: Node, shape: Shape) -> list[Shape] | None:
             leading = (node.attrs.get("pads") or [0] * len(spans))[axis]
             rounded_up = dims.ceildiv(length + (padding - window), stride) + 1
             sizes.append(dims.minimum(rounded_up, dims.ceildiv(length + leading, stride)))
-        elif node.op in POOLS and padding < window:
+        elif has(node, Trait.POOLS) and padding < window:
             # A pool accepts an input shorter than its window, and then rounds towards zero.
             sizes.append(dims.truncdiv(length + (padding - window), stride) + 1)
         else:
@@ -296,7 +289,9 @@ def _require_rank(shape: Shape, rank: int) -> None:
 def _gemm(node: Node, left: Shape) -> list[Shape] | None:
     _require_rank(left, 2)
     right = node.inputs[1].shape
-    return [(left[bool(node.attrs.get("transA"))], right[0 if node.attrs.get("transB") else -1])] if right else None
+    return (
+        [(left[1 if node.attrs.get("transA") else 0], right[0 if node.attrs.get("transB") else -1])] if right else None
+    )
 
 
 def _range(node: Node) -> list[Shape] | None:
@@ -327,9 +322,9 @@ _WITHOUT_INPUT_SHAPE: dict[str, Callable[[Node], list[Shape] | None]] = {
 
 _FROM_INPUT_SHAPE: dict[str, Callable[[Node, Shape], list[Shape] | None]] = {
     **dict.fromkeys(BROADCASTING, _broadcasting),
-    **dict.fromkeys(UNARY | {"Clip", "Softmax", "LogSoftmax", "CumSum"}, lambda node, shape: [shape]),
-    **dict.fromkeys((*POOLS, "Conv", "ConvTranspose"), _windowed),
-    **dict.fromkeys(("LSTM", "GRU", "RNN"), lambda node, shape: _require_rank(shape, 3)),
+    **dict.fromkeys(kinds_with(Trait.UNARY, Trait.KEEPS_SHAPE), lambda node, shape: [shape]),
+    **dict.fromkeys((*kinds_with(Trait.POOLS), "Conv", "ConvTranspose"), _windowed),
+    **dict.fromkeys(kinds_with(Trait.RECURRENT), lambda node, shape: _require_rank(shape, 3)),
     **dict.fromkeys(resize.OPS, _resize),
     "Gemm": _gemm,
     "Expand": _expand,

@@ -10,9 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from trtmend.analysis import dims
-from trtmend.analysis.dims import Dim
-from trtmend.model import types
+from trtmend.model import dims, types
+from trtmend.model.dims import Dim
 from trtmend.model.graph import Node, Tensor
 
 MAX_CONSTANT_ELEMENTS = 1 << 12

@@ -9,7 +9,8 @@ from typing import Annotated, Any
 import typer
 
 from trtmend.cli import flags as groups
-from trtmend.cli.values import repeat_flags
+from trtmend.cli import profiles
+from trtmend.cli.values import complete_half_io, repeat_flags
 
 app = typer.Typer(
     help="Repairs ONNX models that TensorRT refuses or miscomputes, builds the engine, and verifies it.",
@@ -85,7 +86,7 @@ def convert(
     _run(context, [model, output], flags)
 
 
-@_command(*groups.REQUIRE_GPU)
+@_command(*groups.NETWORK, *groups.REQUIRE_GPU)
 def compare(
     context: typer.Context,
     model: Model,
@@ -111,4 +112,6 @@ def bench(
 
 def main(arguments: list[str] | None = None) -> None:
     words = sys.argv[1:] if arguments is None else arguments
-    app(repeat_flags(words), prog_name="trtmend", obj=words)
+    shape_flags = {spelling: flag.name for flag in groups.SHAPES for spelling in flag.default.param_decls}
+    del shape_flags["--max-length"]
+    app(profiles.pack(repeat_flags(complete_half_io(words)), shape_flags), prog_name="trtmend", obj=words)

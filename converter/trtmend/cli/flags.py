@@ -9,7 +9,7 @@ from typing import Any
 
 import typer
 
-from trtmend.cli import values
+from trtmend.cli import profiles, values
 from trtmend.errors import UsageError
 
 Repeated = list[str] | None
@@ -39,13 +39,15 @@ SHAPES = _group(
     ("--opt-shapes --optShapes --trt-opt-shapes", Repeated, "SHAPES", "The shapes to optimise for."),
     ("--max-shapes --maxShapes --trt-max-shapes", Repeated, "SHAPES", "The largest shapes."),
     ("--shapes --input-shapes", Repeated, "SHAPES", "One shape for min, opt and max."),
-    ("--dim", Repeated, "NAME=MIN:OPT:MAX", "The range of a named dimension, in every input that has it."),
+    ("--dim", Repeated, "NAME=MIN:OPT:MAX", "The range of a named dimension, or its formula, as total=seq+past."),
     (
         "--shape-values",
         Repeated,
         "NAME=MIN:OPT:MAX",
         "The values of an input that sets sizes, as size=8x8:32x32:64x64.",
     ),
+    ("--profile", Repeated, "N", "The shape flags that follow belong to profile N, counted from 0."),
+    ("--max-length", Repeated, "N|NAME:N", "The bound of a size computed from data, where the graph gives none."),
 )
 REWRITING = _group(
     ("--set", Repeated, "NAME=VALUE", "Fix an input to a constant and remove it."),
@@ -53,6 +55,8 @@ REWRITING = _group(
     ("--plugins", str | None, "none|auto|all|NAME,…", "Which patterns become plugin nodes. Default: none."),
     ("--fp16", bool, "", "Compute in float16; inputs and outputs keep their types."),
     ("--bf16", bool, "", "Compute in bfloat16; inputs and outputs keep their types."),
+    ("--keep-fp32", Repeated, "PATTERN", "Node names and operator types that stay in float32; * matches anything."),
+    ("--half-io", Repeated, "[NAME,…]", "Lower the inputs and outputs too: all, or those named."),
 )
 VERIFYING = _group(
     (
@@ -64,10 +68,14 @@ VERIFYING = _group(
     ("--val-range", Repeated, "RANGE", "Values to generate, as [0,1] or NAME:[0,255]."),
     ("--atol", Repeated, "TOLERANCE", "Absolute tolerance, as 1e-3 or NAME:1e-3. Default: 1e-4 plus measured noise."),
     ("--rtol", Repeated, "TOLERANCE", "Relative tolerance. Default: 1e-3."),
+    ("--min-cosine", Repeated, "C", "For a lossy model: the least cosine similarity, as 0.999 or NAME:0.999."),
+    ("--max-mismatch", Repeated, "SHARE", "For a lossy model: the share of elements that may differ, as 0.01."),
+    ("--top-k", Repeated, "K", "For a lossy model: the K largest scores must be of the same classes."),
     ("--seed", int | None, "N", "Seed of the generated inputs. Default: 0."),
     ("--save-failing", Path | None, "F.npz", "Where to save a failing feed. Default: the temporary folder."),
 )
 NO_VERIFY = _group(("--no-verify", bool, "", "Skip the comparison, and any trial build."))
+NETWORK = _group(("--network", bool, "", "Also compare the network that TensorRT parses from CANDIDATE.onnx."))
 REQUIRE_GPU = _group(("--require-gpu", bool, "", "Exit 4 unless the engine is run and compared."))
 BUILDING = _group(
     ("--backend", str | None, "auto|tensorrt|rtx", "auto: standard TensorRT where it is installed, else TensorRT-RTX."),
@@ -89,7 +97,7 @@ REPORTS = _group(
 
 _AS_GIVEN = (
     "split_on", "plugins", "inputs", "seed", "save_failing", "require_gpu", "backend", "optimization_level",
-    "timing_cache", "tf32", "save_repro", "save_onnx",
+    "timing_cache", "tf32", "save_repro", "save_onnx", "network",
 )  # fmt: skip
 
 
@@ -100,17 +108,34 @@ def to_options(flags: Mapping[str, Any]) -> dict[str, Any]:
     if flags["fp16"] and flags["bf16"]:
         raise UsageError("give one of --fp16 and --bf16")
     options = {name: flags[name] for name in _AS_GIVEN if flags.get(name) is not None}
-    for name in ("min_shapes", "opt_shapes", "max_shapes", "shapes"):
-        options[name] = values.shapes(f"--{name.replace('_', '-')}", words(name))
-    return options | {
-        "dims": values.dimensions(words("dim")),
-        "shape_values": values.shape_values(words("shape_values")),
-        "fixed": values.assignments(words("set")),
-        "precision": "float16" if flags["fp16"] else "bfloat16" if flags["bf16"] else None,
-        "verify": not flags.get("no_verify"),
-        "value_ranges": values.value_ranges(words("val_range")),
-        "atol": values.tolerances("--atol", words("atol")),
-        "rtol": values.tolerances("--rtol", words("rtol")),
-        "workspace": values.byte_size(flags["workspace"]) if flags["workspace"] else None,
-        "target_gpus": [name.strip() for word in words("target_gpu") for name in word.split(",")],
+    return (
+        options
+        | _shape_options(flags)
+        | {
+            "profiles": [_shape_options(profile) for profile in profiles.unpack(words("profile"))],
+            "max_length": values.counts("--max-length", words("max_length")),
+            "keep_fp32": values.names(words("keep_fp32")),
+            "half_io": values.ALL in words("half_io") or values.names(words("half_io")),
+            "min_cosine": values.tolerances("--min-cosine", words("min_cosine")),
+            "max_mismatch": values.tolerances("--max-mismatch", words("max_mismatch")),
+            "top_k": values.counts("--top-k", words("top_k")),
+            "fixed": values.assignments(words("set")),
+            "precision": "float16" if flags["fp16"] else "bfloat16" if flags["bf16"] else None,
+            "verify": not flags.get("no_verify"),
+            "value_ranges": values.value_ranges(words("val_range")),
+            "atol": values.tolerances("--atol", words("atol")),
+            "rtol": values.tolerances("--rtol", words("rtol")),
+            "workspace": values.byte_size(flags["workspace"]) if flags["workspace"] else None,
+            "target_gpus": [name.strip() for word in words("target_gpu") for name in word.split(",")],
+        }
+    )
+
+
+def _shape_options(flags: Mapping[str, Any]) -> dict[str, Any]:
+    options: dict[str, Any] = {
+        name: values.shapes(f"--{name.replace('_', '-')}", flags.get(name) or [])
+        for name in ("min_shapes", "opt_shapes", "max_shapes", "shapes")
     }
+    options["dims"] = values.dimensions(flags.get("dim") or [])
+    options["shape_values"] = values.shape_values(flags.get("shape_values") or [])
+    return options

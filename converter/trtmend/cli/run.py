@@ -19,8 +19,7 @@ from rich.text import Text
 import trtmend
 from trtmend.cli.flags import to_options
 from trtmend.errors import TrtmendError, UsageError
-from trtmend.model.files import check_writable, data_path
-from trtmend.report import FORMATS, terminal, write_report
+from trtmend.report import report_paths, terminal, write_reports
 from trtmend.report.words import printable
 from trtmend.results import Report
 
@@ -35,11 +34,7 @@ def run(verb: str, paths: list[Path | None], flags: dict[str, Any], options: dic
     gc.set_threshold(100_000)  # rescanning a large graph for garbage makes the time grow faster than the model
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that scratch files are removed
     try:
-        asked = {name: flags[name] for name in FORMATS if flags[name]}
-        _check_report_paths(
-            list(asked.values()), [path for path in (*paths, flags.get("save_onnx"), *(flags["inputs"] or ())) if path]
-        )
-        reports = asked
+        reports = report_paths(flags, paths)
         options |= to_options(flags)
         options.setdefault("save_failing", Path(tempfile.gettempdir()) / f"trtmend-failing-{secrets.token_hex(4)}.npz")
         with _progress(errors) as progress:
@@ -49,11 +44,10 @@ def run(verb: str, paths: list[Path | None], flags: dict[str, Any], options: dic
         report = error.report or Report(command=verb, source=str(paths[0]), error=str(error), exit_code=error.exit_code)
     _add_replay_commands(report, words)
 
-    if failure is None or report.exit_code in (1, 3):
+    if failure is None or report.exit_code in (1, 3) or _has_content(report):
         terminal.show(report, Console(soft_wrap=True), flags["verbose"])
     try:
-        for name, path in reports.items():
-            write_report(report, name, path)
+        write_reports(report, reports)
     except UsageError as error:
         report.error, report.exit_code = str(error), report.exit_code or error.exit_code
     if report.error:
@@ -61,11 +55,11 @@ def run(verb: str, paths: list[Path | None], flags: dict[str, Any], options: dic
     return report.exit_code
 
 
-def _check_report_paths(reports: list[Path], others: list[Path]) -> None:
-    for position, path in enumerate(reports):
-        check_writable(path, {*others, *map(data_path, others)})
-        if path.resolve() in {other.resolve() for other in (*others, *reports[:position])}:
-            raise UsageError(f"'{path}' is given for two different files")
+def _has_content(report: Report) -> bool:
+    return any(
+        part.findings or any(c.feeds or c.dropped_feeds for c in part.comparisons)
+        for part in report.variants or [report]
+    )
 
 
 def _add_replay_commands(report: Report, words: list[str]) -> None:
@@ -75,7 +69,7 @@ def _add_replay_commands(report: Report, words: list[str]) -> None:
         if previous not in _NOT_REPLAYED and word.partition("=")[0] not in _NOT_REPLAYED
     ]
     for part in (report, *report.variants):
-        for comparison in (part.onnx_comparison, part.engine_comparison):
+        for comparison in part.comparisons:
             if comparison.failing_feed:
                 comparison.replay = shlex.join(["trtmend", *kept, "--inputs", comparison.failing_feed])
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from trtmend.errors import UsageError
 from trtmend.options import EVERY
 
+ALL = "*"
 _INTEGER = r"-?\d+"
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _TIMES = r"\s*[xX\u00d7*]\s*"
@@ -22,7 +23,7 @@ _SHAPE_FLAGS = r"--(?:(?:trt-)?(?:min|opt|max)-shapes|(?:min|opt|max)Shapes|(?:i
 _MULTI_WORD = {
     _SHAPE_FLAGS: rf".+:\s*(?:{_SHAPE})\s*,?",
     "--val-range": rf"(?:.+:)?{_LIST}",
-    "--[ar]tol": rf"(?:.+:)?{_NUMBER}",
+    "--(?:[ar]tol|min-cosine|max-mismatch|top-k|max-length)": rf"(?:.+:)?{_NUMBER}",
 }
 
 
@@ -48,6 +49,14 @@ def repeat_flags(words: Iterable[str]) -> list[str]:
     return result
 
 
+def complete_half_io(words: Sequence[str]) -> list[str]:
+    """`--half-io` with no names after it stands for all."""
+    return [
+        f"{word}={ALL}" if word == "--half-io" and re.fullmatch(r"-.*|.*\.(onnx\w*|engine)", following, re.I) else word
+        for word, following in zip(words, [*words[1:], "-"], strict=False)
+    ]
+
+
 def _is_unfinished(word: str) -> bool:
     return word.rfind("[") > word.rfind("]")
 
@@ -62,7 +71,7 @@ def _entries(
     flag: str, texts: Iterable[str], value: str, example: str, optional_name: bool = False
 ) -> Iterator[tuple[str, str]]:
     """NAME:VALUE entries. A name may hold colons, so it ends at the first one that a whole value follows."""
-    name = r"""(?:('[^']*'|"[^"]*"|.+?)\s*[:=]\s*)""" + "??" * optional_name
+    name = r"""(?:('[^']*'|"[^"]*"|.+?)\s*[:=]\s*)""" + ("??" if optional_name else "")
     entry = re.compile(rf"\s*{name}({value})(?:\s*[,;]\s*|\s+|$)", re.DOTALL)
     for text in map(_unquoted, texts):
         position = 0
@@ -108,8 +117,16 @@ def _spans(flag: str, texts: Iterable[str], item: str, example: str) -> dict[str
     return _unique(flag, pairs)
 
 
-def dimensions(texts: Iterable[str]) -> dict[str, list[int]]:
-    return {name: [size for [size] in span] for name, span in _spans("--dim", texts, _INTEGER, "batch=1:2:8").items()}
+def dimensions(texts: Iterable[str]) -> dict[str, list[int] | str]:
+    """Each is NAME=MIN:OPT:MAX, or NAME=FORMULA in other dimensions."""
+    formulas, spans = [], []
+    for text in map(_unquoted, texts):
+        if match := re.fullmatch(r"([^=]+)=([^=:,]*[^\W\d][^=:,]*)", text):
+            formulas.append((_unquoted(match[1]), _unquoted(match[2])))
+        else:
+            spans.append(text)
+    ranges = _spans("--dim", spans, _INTEGER, "batch=1:2:8")
+    return _unique("--dim", [*((name, [size for [size] in span]) for name, span in ranges.items()), *formulas])
 
 
 def shape_values(texts: Iterable[str]) -> dict[str, list[list[int]]]:
@@ -144,6 +161,15 @@ def value_ranges(texts: Iterable[str]) -> dict[str, tuple[float, float]]:
 def tolerances(flag: str, texts: Iterable[str]) -> dict[str, float]:
     entries = _entries(flag, texts, _NUMBER, "1e-3 or logits:1e-3", optional_name=True)
     return _unique(flag, ((name, float(text)) for name, text in entries))
+
+
+def counts(flag: str, texts: Iterable[str]) -> dict[str, int]:
+    entries = _entries(flag, texts, r"\d{1,18}", "8 or NAME:8", optional_name=True)
+    return _unique(flag, ((name, int(text)) for name, text in entries))
+
+
+def names(texts: Iterable[str]) -> list[str]:
+    return [name for text in texts for part in _unquoted(text).split(",") if (name := _unquoted(part))]
 
 
 def byte_size(text: str) -> int:

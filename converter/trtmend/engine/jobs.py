@@ -32,7 +32,7 @@ class BuildJob:
 
 
 @dataclass(frozen=True)
-class Binding:
+class NetworkTensor:
     name: str
     dtype: str  # TensorRT's name for it
     shape: tuple[int, ...]
@@ -45,8 +45,8 @@ class BuildResult:
     parse_errors: list[tuple[str, str, str]] = field(default_factory=list)  # node name, operator, message
     errors: list[str] = field(default_factory=list)
     unranged_inputs: list[str] = field(default_factory=list)  # shape inputs that were given no values
-    inputs: list[Binding] = field(default_factory=list)
-    outputs: list[Binding] = field(default_factory=list)
+    inputs: list[NetworkTensor] = field(default_factory=list)
+    outputs: list[NetworkTensor] = field(default_factory=list)
     timing_cache: bytes | None = None
 
     @property

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from trtmend.engine.backends import TITLES
-from trtmend.engine.builder import load_tensorrt
+from trtmend.engine.build import load_tensorrt
 from trtmend.engine.jobs import model_name
 from trtmend.errors import UsageError
+from trtmend.model.types import Feed
 from trtmend.options import PLUGINS
 
-Feed = dict[str, np.ndarray]
 WARM_UP_SECONDS = 0.2
 
 

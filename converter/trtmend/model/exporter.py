@@ -39,8 +39,11 @@ class Export:
         _copy_fields(template.proto, proto, skip=("graph",))
         proto.ir_version = max(proto.ir_version, 4)  # lets initializers stay off the input list
         for entry in proto.opset_import:
-            if entry.domain in STANDARD_DOMAINS:
+            if entry.domain in STANDARD_DOMAINS and entry.version != opset:
                 entry.version = opset
+                proto.ir_version = max(proto.ir_version, helper.find_min_ir_version_for([entry]))
+        if not any(entry.domain in STANDARD_DOMAINS for entry in proto.opset_import):
+            proto.opset_import.add(domain="", version=opset)
         interface = [tensor.name for tensor in graph.inputs] + [info.name for info in graph.declared_outputs]
         self._tensor_names, self._node_names = _Names(interface), _Names()
         self._names: dict[Tensor, str] = {tensor: tensor.name for tensor in graph.inputs}
@@ -48,7 +51,15 @@ class Export:
             if tensor.producer is not None:
                 self._names.setdefault(tensor, info.name)
         self._write_graph(graph, proto.graph, is_root=True)
+        self._drop_unused_domains(graph)
         self.model = Model(proto, template.folder)
+
+    def _drop_unused_domains(self, graph: Graph) -> None:
+        """Tools refuse a model that imports a domain which they do not know, even if no node is of it."""
+        used = {*STANDARD_DOMAINS, *(node.domain for node in graph.walk()), *(f.domain for f in self._proto.functions)}
+        used |= {entry.domain for function in self._proto.functions for entry in function.opset_import}
+        for entry in [entry for entry in self._proto.opset_import if entry.domain not in used]:
+            self._proto.opset_import.remove(entry)
 
     def _name(self, tensor: Tensor) -> str:
         if tensor.name and tensor not in self._names:

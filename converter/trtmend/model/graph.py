@@ -4,17 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import onnx
 import onnx_graphsurgeon as gs
 
 from trtmend.model import types
+from trtmend.model.dims import Dim
+from trtmend.model.marks import Mark
 from trtmend.model.storage import Stored
 
-if TYPE_CHECKING:
-    from trtmend.analysis.dims import Dim
+PLUGIN_DOMAIN = "trtmend"
 
 
 class Tensor(gs.Variable):
@@ -108,9 +109,9 @@ class Node(gs.Node):
     outputs: list[Tensor]
 
     proto: onnx.NodeProto | None = None  # attributes and metadata are written back from here, byte for byte
-    made_by = ""  # the rule that made it
-    is_bridge = False  # restores a type or rank that TensorRT lacks, for readers that are not rewritten yet
-    is_guarded = False  # cannot fail, even where its result is not wanted
+    opset: int  # the version of the standard in which it is spelt
+    made_by = ""  # the rule that made it; empty for a node of the user's
+    marks: frozenset[Mark] = frozenset()
     is_removed = False
     invalid = ""  # why it fails for every input
 
@@ -124,17 +125,26 @@ class Node(gs.Node):
         outputs: Sequence[Tensor],
         attrs: dict[str, Any],
         origin: Origin,
+        opset: int,
         name: str = "",
         domain: str = "",
     ) -> None:
         super().__init__(op, name, attrs, inputs, outputs, domain)
-        self.origin = origin
+        self.origin, self.opset = origin, opset
         self.bodies: dict[str, Graph] = {key: value for key, value in attrs.items() if isinstance(value, Graph)}
 
     @property
     def kind(self) -> str:
         """The operator, with its domain unless it is a standard one."""
         return f"{self.domain}::{self.op}" if self.domain else self.op
+
+    @property
+    def is_plugin(self) -> bool:
+        """One of trtmend's own plugin nodes."""
+        return self.domain == PLUGIN_DOMAIN
+
+    def mark(self, *marks: Mark) -> None:
+        self.marks |= set(marks)
 
     def input(self, position: int) -> Tensor | None:
         return self.inputs[position] if position < len(self.inputs) and self.inputs[position].name else None
@@ -223,9 +233,8 @@ def copy_node(node: Node, renamed: dict[Tensor, Tensor]) -> Node:
     attrs = {key: copy_graph(value, renamed) if key in node.bodies else value for key, value in node.attrs.items()}
     inputs = [renamed.get(tensor, tensor) for tensor in node.inputs]
     outputs = [_copy_tensor(tensor, renamed) for tensor in node.outputs]
-    copy = Node(node.op, inputs, outputs, attrs, node.origin, node.name, node.domain)
-    copy.proto, copy.made_by = node.proto, node.made_by
-    copy.is_bridge, copy.is_guarded = node.is_bridge, node.is_guarded
+    copy = Node(node.op, inputs, outputs, attrs, node.origin, node.opset, node.name, node.domain)
+    copy.proto, copy.made_by, copy.marks = node.proto, node.made_by, node.marks
     return copy
 
 

@@ -18,6 +18,7 @@ from trtmend.model.graph import Graph, Node, Origin, Tensor
 from trtmend.model.storage import Stored
 
 MAX_NESTING = 30
+ASSUMED_OPSET = 17  # of a model that imports other domains only
 STANDARD_DOMAINS = ("", "ai.onnx")
 _CONSTANT_LITERALS = {
     "value_float": np.float32,
@@ -29,7 +30,7 @@ _CONSTANT_LITERALS = {
 
 def opset_of(model: onnx.ModelProto) -> int:
     versions = [entry.version for entry in model.opset_import if entry.domain in STANDARD_DOMAINS]
-    return max(versions, default=onnx.defs.onnx_opset_version())
+    return max(versions, default=ASSUMED_OPSET)
 
 
 def is_plugin_node(node: onnx.NodeProto) -> bool:
@@ -60,7 +61,7 @@ def import_graph(model: Model) -> Graph:
 
 class _Importer:
     def __init__(self, model: Model) -> None:
-        self.model = model
+        self.model, self.opset = model, opset_of(model.proto)
         self.branch_weights: dict[tuple[Any, ...], Tensor] = {}
 
     def graph(self, proto: onnx.GraphProto, outer: ChainMap[str, Tensor], scope: str) -> Graph:
@@ -132,7 +133,7 @@ class _Importer:
         attrs: dict[str, Any] = {}
         for attribute in proto.attribute:
             if attribute.type == AttributeProto.GRAPH:
-                inner = f"{scope} > " * bool(scope) + f"{proto.op_type} '{label}' {attribute.name}"
+                inner = " > ".join(filter(None, [scope, f"{proto.op_type} '{label}' {attribute.name}"]))
                 attrs[attribute.name] = self.graph(attribute.g, visible, inner)
             elif attribute.type == AttributeProto.STRING:
                 attrs[attribute.name] = attribute.s.decode(errors="replace")
@@ -142,9 +143,8 @@ class _Importer:
                 attrs[attribute.name] = helper.get_attribute_value(attribute)
         inputs, outputs = ([_find(visible, name) for name in names] for names in (proto.input, proto.output))
         domain = "" if proto.domain in STANDARD_DOMAINS else proto.domain
-        node = Node(
-            proto.op_type, inputs, outputs, attrs, Origin(label, proto.op_type, scope, proto), proto.name, domain
-        )
+        origin = Origin(label, proto.op_type, scope, proto)
+        node = Node(proto.op_type, inputs, outputs, attrs, origin, self.opset, proto.name, domain)
         node.proto = proto
         return node
 

@@ -11,7 +11,7 @@ import onnx
 from trtmend.errors import UsageError
 
 KEY = "trtmend"
-VERSION = 1
+VERSION = 2  # adds `max_lengths`; a record without them is written as version 1, which every release reads
 
 
 @dataclass
@@ -20,6 +20,7 @@ class Record:
     fixed: dict[str, Any] = field(default_factory=dict)  # removed input: its value
     ranges: dict[str, dict[str, list[int]]] = field(default_factory=dict)  # input: {"min", "opt", "max": shape}
     precision: str | None = None  # "float16" or "bfloat16", if the graph was converted to it
+    max_lengths: dict[str, int] = field(default_factory=dict)  # a size computed from data: the bound that is assumed
 
     @classmethod
     def read(cls, model: onnx.ModelProto) -> Record:
@@ -38,4 +39,8 @@ class Record:
         if self != Record():
             entry = next((entry for entry in model.metadata_props if entry.key == KEY), None)
             entry = entry or model.metadata_props.add(key=KEY)
-            entry.value = json.dumps({"version": VERSION, **asdict(self)})
+            content = {"version": VERSION, **asdict(self)}
+            if not self.max_lengths:
+                content["version"] = 1
+                del content["max_lengths"]
+            entry.value = json.dumps(content)

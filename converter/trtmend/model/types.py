@@ -19,6 +19,11 @@ FLOAT16: int = TensorProto.FLOAT16
 BFLOAT16: int = TensorProto.BFLOAT16
 FLOAT: int = TensorProto.FLOAT
 DOUBLE: int = TensorProto.DOUBLE
+INT4: int = TensorProto.INT4
+UINT4: int = TensorProto.UINT4
+STRING: int = TensorProto.STRING
+
+Feed = dict[str, np.ndarray]  # arrays by input or output name
 
 INTEGERS = frozenset({INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, UINT64})
 FLOATS = frozenset({FLOAT16, BFLOAT16, FLOAT, DOUBLE})

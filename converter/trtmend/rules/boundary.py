@@ -7,8 +7,8 @@ import onnx
 from trtmend.analysis.infer import Inference
 from trtmend.model import types
 from trtmend.model.graph import Graph, Origin, Tensor
-from trtmend.rules.builder import Builder
-from trtmend.rules.carriers import narrowed, widened
+from trtmend.rewriting.builder import Builder
+from trtmend.rewriting.carriers import narrowed, widened
 
 
 def carry_interface(graph: Graph, opset: int) -> dict[str, int]:

@@ -2,13 +2,33 @@
 
 from __future__ import annotations
 
-from trtmend.rules import expand, fourier, high_rank, legacy, loops, narrow, sequences
+from trtmend.rewriting.rule import Rule
+from trtmend.rules import (
+    data_sizes,
+    expand,
+    fourier,
+    high_rank,
+    loops,
+    misread,
+    narrow,
+    operators,
+    opsets,
+    quantised,
+    sequences,
+    transformers,
+)
 from trtmend.rules.branch import guards, native, prove, select, sink
 from trtmend.rules.resize.gathers import resize_by_gathers
 from trtmend.rules.resize.native import resize_natively
-from trtmend.rules.rule import Rule
 
 RULES: tuple[Rule, ...] = (
+    # Old forms first, so that the other rules need know only the model's own opset.
+    opsets.align_legacy_broadcast,
+    opsets.upgrade_opset,
+    *quantised.RULES,
+    *data_sizes.RULES,
+    *transformers.RULES,
+    *misread.RULES,
     # If: prove it, else keep it native, else select.
     prove.prove_condition,
     prove.drop_invalid_branch,
@@ -20,8 +40,6 @@ RULES: tuple[Rule, ...] = (
     # Resize comes before the narrow types, because its rounding depends on the original type.
     resize_natively,
     resize_by_gathers,
-    legacy.align_legacy_broadcast,
-    legacy.upgrade_opset,
     guards.fit_impossible_shapes,
     expand.expand_without_minus_one,
     expand.fix_target_length,
@@ -38,6 +56,7 @@ RULES: tuple[Rule, ...] = (
     sequences.map_items,
     fourier.dft_by_matmul,
     fourier.stft_by_frames,
+    *operators.RULES,
     narrow.cast_between_carriers,
     narrow.carry_through_subgraphs,
     narrow.compute_in_carriers,

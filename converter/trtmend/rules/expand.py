@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
-from trtmend.analysis import dims, shapes
+from trtmend.analysis import shapes
+from trtmend.analysis.traits import BROADCASTING
 from trtmend.analysis.values import integers, is_given
-from trtmend.model import types
-from trtmend.rules.builder import Value
-from trtmend.rules.rule import Outcome, Replacement, Site, rule
-from trtmend.rules.sizes import size_value
+from trtmend.legality.shape_operands import EXPAND_MINUS_ONE, SQUEEZE_AXES, TARGET_LENGTH
+from trtmend.model import dims, types
+from trtmend.rewriting.builder import Value
+from trtmend.rewriting.exits import Declined
+from trtmend.rewriting.rule import Outcome, Replacement, Site, rule
+from trtmend.rewriting.sizes import size_value
 
 
-@rule("Expand", fixes=["expand-minus-one"], action="-1 replaced by 1, which keeps the size under broadcasting")
+@rule("Expand", fixes=[EXPAND_MINUS_ONE], action="-1 replaced by 1, which keeps the size under broadcasting")
 def expand_without_minus_one(site: Site) -> Outcome:
     """Expand(x, s) = Expand(x, where(s = -1, 1, s))"""
     b, (x, target) = site.b, site.inputs
     return b.like(site.node, [x, b.where(b.equal(target, -1), 1, target)])
 
 
-@rule("Expand", "Tile", fixes=["target-length"], action="given a target shape of fixed length")
+@rule("Expand", "Tile", fixes=[TARGET_LENGTH], action="given a target shape of fixed length")
 def fix_target_length(site: Site) -> Outcome:
     """Expand(x, s) = Expand(x, [1, …, 1, *s]), up to the rank of the result"""
     b, (x, target) = site.b, site.inputs
@@ -27,7 +30,7 @@ def fix_target_length(site: Site) -> Outcome:
     elif (proved := site.ranges.constant(length)) is not None:
         rank = proved
     else:
-        return "the rank of its result is not fixed"
+        raise Declined("the rank of its result is not fixed")
     source, end = _sliced_from(site, target)
     # Counting back from the end needs no tensor of the varying length.
     back = b.constant(range(-rank, 0), types.INT64)
@@ -47,7 +50,7 @@ def _sliced_from(site: Site, target: Value) -> tuple[Value, Value]:
 
 
 @rule(
-    *shapes.BROADCASTING,
+    *BROADCASTING,
     action="dropped, as its reader broadcasts by itself",
     reason="the Expand writes out a tensor that broadcasting does not need",
 )
@@ -56,13 +59,13 @@ def drop_expand(site: Site) -> Outcome:
     node = site.node
     operand_shapes = [tensor.shape for tensor in node.inputs if tensor.shape is not None]
     if site.context.source_opset < 11 or len(operand_shapes) < len(node.inputs):
-        return None
+        raise Declined("it is of an old opset, or a rank is not known")
     for position, tensor in enumerate(node.inputs):
         expand = tensor.producer
         if not expand or expand.kind != "Expand" or expand.made_by or tensor.exits:
             continue
         small = expand.inputs[0]
-        if small.shape is None or any(reader.kind not in shapes.BROADCASTING for reader in tensor.consumers):
+        if small.shape is None or any(reader.kind not in BROADCASTING for reader in tensor.consumers):
             continue
         if (
             shapes.broadcast([*operand_shapes[:position], small.shape, *operand_shapes[position + 1 :]])
@@ -71,10 +74,10 @@ def drop_expand(site: Site) -> Outcome:
             operands = site.inputs
             operands[position] = site.b.value(small)
             return Replacement({node.outputs[0]: site.b.like(node, operands)[0]}, subject=expand)
-    return None
+    raise Declined("no operand is an Expand that broadcasting makes needless")
 
 
-@rule("Squeeze", fixes=["squeeze-axes"], action="given the axes that are 1 within the shape ranges")
+@rule("Squeeze", fixes=[SQUEEZE_AXES], action="given the axes that are 1 within the shape ranges")
 def name_squeezed_axes(site: Site) -> Outcome:
     """Squeeze(x) = Squeeze(x, the axes of length 1), under an If for each axis that is 1 only sometimes"""
     b, x = site.b, site.inputs[0]

@@ -5,21 +5,23 @@ from __future__ import annotations
 import math
 
 from trtmend.analysis.values import integers, is_given
+from trtmend.legality.operators import STFT
+from trtmend.legality.problem import MISSING_OPERATOR
 from trtmend.model import types
-from trtmend.rules.builder import Builder, Value
-from trtmend.rules.rule import Outcome, Site, rule
-from trtmend.rules.sequences import moved_axis
+from trtmend.rewriting.builder import Builder, Value
+from trtmend.rewriting.exits import Declined
+from trtmend.rewriting.rule import Outcome, Site, rule
 
 MAX_LENGTH = 8192  # the two matrices have length² elements
 
 
-@rule("DFT", fixes=["missing-operator"], action="computed as products with cosine and sine matrices")
+@rule("DFT", fixes=[MISSING_OPERATOR], action="computed as products with cosine and sine matrices")
 def dft_by_matmul(site: Site) -> Outcome:
     """y[k] = Σₙ x[n] · exp(∓2πi·kn / N), divided by N when inverse"""
     b, node, x = site.b, site.node, site.inputs[0]
     axes = integers(node, 2, "axis") if is_given(node, 2, "axis") else [-2 if b.opset >= 20 else 1]
     if not axes or not isinstance(x.shape[-1], int):
-        return "its axis, or whether its input is complex, is not fixed"
+        raise Declined("its axis, or whether its input is complex, is not fixed")
     axis = axes[0] % x.rank
     inverse, onesided = bool(node.attrs.get("inverse")), bool(node.attrs.get("onesided"))
     to_real = inverse and onesided
@@ -27,7 +29,7 @@ def dft_by_matmul(site: Site) -> Outcome:
     length = b.scalar(site.inputs[1]).cast(types.INT64) if node.input(1) else (given - 1) * 2 if to_real else given
     longest = int(length.constant) if length.constant is not None else site.ranges.bounds(x.shape[axis])[1]
     if MAX_LENGTH < longest < math.inf:
-        return f"it is longer than {MAX_LENGTH}"
+        raise Declined(f"it is longer than {MAX_LENGTH}")
 
     # Rows past the end of the input would meet zero padding, so they are left out.
     half = length / 2 + 1
@@ -42,11 +44,11 @@ def dft_by_matmul(site: Site) -> Outcome:
     cos, sin = cos * scale, sin * (scale if inverse else -1)
 
     signal = b.slice(x.cast(types.FLOAT), 0, used, axis)
-    parts = [moved_axis(b.gather(signal, part, x.rank - 1), axis, -1) for part in range(x.shape[-1])]
+    parts = [b.move_axis(b.gather(signal, part, x.rank - 1), axis, -1) for part in range(x.shape[-1])]
     real, imaginary = b.op("MatMul", parts[0], cos), b.op("MatMul", parts[0], sin)
     if len(parts) == 2:
         real, imaginary = real - b.op("MatMul", parts[1], sin), imaginary + b.op("MatMul", parts[1], cos)
-    results = [moved_axis(part, -1, axis) for part in ([real] if to_real else [real, imaginary])]
+    results = [b.move_axis(part, -1, axis) for part in ([real] if to_real else [real, imaginary])]
     return b.stack(results, x.rank - 1).cast(x.dtype)
 
 
@@ -57,7 +59,7 @@ def _phases(b: Builder, n: Value, k: Value, length: Value) -> tuple[Value, Value
     return b.op("Cos", angle), b.op("Sin", angle)
 
 
-@rule("STFT", fixes=["stft"], action="computed as the DFT of gathered frames")
+@rule("STFT", fixes=[STFT], action="computed as the DFT of gathered frames")
 def stft_by_frames(site: Site) -> Outcome:
     """STFT(x)[t] = DFT(window · x[t·step : t·step + length])"""
     b, node, inputs = site.b, site.node, site.inputs

@@ -8,19 +8,21 @@ from __future__ import annotations
 import itertools
 from collections.abc import Hashable, Sequence
 
-from trtmend.analysis import dims, shapes
-from trtmend.analysis.dims import Dim
+from trtmend.analysis.traits import ELEMENTWISE, Trait, kinds_with
 from trtmend.analysis.values import elements_of, integers, is_given
-from trtmend.model import types
+from trtmend.legality.tensors import HIGH_RANK, MAX_RANK
+from trtmend.model import dims, types
+from trtmend.model.dims import Dim
 from trtmend.model.graph import Tensor
-from trtmend.rules.builder import Builder, Declined, Value
-from trtmend.rules.rule import Outcome, Site, rule
-from trtmend.rules.sizes import size_value
-from trtmend.target.tensors import MAX_RANK
+from trtmend.model.marks import LITERAL_SIZES
+from trtmend.rewriting.bridges import bridge, carrier_behind
+from trtmend.rewriting.builder import Builder, Value
+from trtmend.rewriting.exits import Declined
+from trtmend.rewriting.rule import Outcome, Site, rule
+from trtmend.rewriting.sizes import size_value
 
-CODES = ("high-rank",)
+CODES = (HIGH_RANK,)
 _ACTION = "computed at a lower rank, with neighbouring axes merged"
-_REDUCTIONS = ("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceProd", "ReduceL1", "ReduceSumSquare")
 
 
 class _Merger:
@@ -35,8 +37,8 @@ class _Merger:
             return tensor
         if tensor.constant is not None:
             return self.b.constant(tensor.constant.ravel()).tensor
-        if tensor.producer and tensor.producer.is_bridge and tensor.producer.op == "Reshape":
-            return tensor.producer.inputs[0]
+        if carrier := carrier_behind(tensor, "Reshape"):
+            return carrier
         raise Declined(f"'{tensor.name}' arrives with a rank above {MAX_RANK}")
 
     def sizes(self, shape: Sequence[Dim]) -> list[Value]:
@@ -50,10 +52,9 @@ class _Merger:
         shape = self.result.shape
         if len(shape) <= MAX_RANK:
             return self.view(y, shape)
-        attrs = {"allowzero": 1} if self.b.opset >= 14 else {}
-        bridge = self.b.make("Reshape", [y.tensor, self.b.vector(self.sizes(shape)).tensor], 1, attrs)
-        bridge.is_bridge = True
-        return self.b.value(bridge.outputs[0])
+        restored = bridge("Reshape", y, self.b.vector(self.sizes(shape)), allowzero=1)
+        restored.tensor.inputs[0].mark(LITERAL_SIZES)
+        return restored
 
     def stretch(self, x: Value, shape: Sequence[Dim], target: Sequence[Dim]) -> Value:
         """Broadcast one run of axes at a time, which never needs more than three."""
@@ -103,7 +104,7 @@ def shape_from_sizes(site: Site) -> Outcome:
     return sizes[0] if site.node.op == "Size" else b.vector(sizes)
 
 
-@rule(*shapes.BROADCASTING, *shapes.UNARY, fixes=CODES, action=_ACTION)
+@rule(*ELEMENTWISE, fixes=CODES, action=_ACTION)
 def broadcast_merged(site: Site) -> Outcome:
     """op(a, b) = Reshape(op(merge(a), merge(b)))"""
     merger, operands = _Merger(site), site.inputs
@@ -131,7 +132,7 @@ def tile_merged(site: Site) -> Outcome:
     merger, x = _Merger(site), site.inputs[0]
     pairs = list(zip(elements_of(site.node.inputs[1]) or [], x.shape, strict=False))
     if len(pairs) != x.rank:
-        return "the repeats are not known"
+        raise Declined("the repeats are not known")
     shape = [dim for _, length in pairs for dim in (1, length)]
     stretched = merger.stretch(x, shape, [dim for pair in pairs for dim in pair])
     return merger.finish(stretched if stretched is not x else merger.view(x, [dims.product(shape)]))
@@ -153,17 +154,17 @@ def transpose_merged(site: Site) -> Outcome:
     return merger.finish(y)
 
 
-@rule(*_REDUCTIONS, fixes=CODES, action=_ACTION)
+@rule(*kinds_with(Trait.REDUCES), fixes=CODES, action=_ACTION)
 def reduce_merged(site: Site) -> Outcome:
     """Reduce(x, axes) = Reshape(Reduce(merge(x), merged axes))"""
     node, merger, x = site.node, _Merger(site), site.inputs[0]
     axes = integers(node, 1, "axes") if is_given(node, 1, "axes") else []
     if axes is None or (not axes and node.attrs.get("noop_with_empty_axes")):
-        return "the axes are not known"
+        raise Declined("the axes are not known")
     reduced = {axis % x.rank for axis in axes or range(x.rank)}
     runs = _runs([axis in reduced for axis in range(x.rank)], x.shape)
     if len(runs) >= MAX_RANK:
-        return "kept and reduced axes alternate too often"
+        raise Declined("kept and reduced axes alternate too often")
     merged_axes = [0] + [position + 1 for position, run in enumerate(runs) if run[0] in reduced]
     return merger.finish(site.b.along(node.op, merger.view(x, [1, *_merged(x.shape, runs)]), merged_axes, keepdims=0))
 
@@ -195,7 +196,7 @@ def slice_merged(site: Site) -> Outcome:
     axes = integers(node, 3) if is_given(node, 3) else list(range(count))
     steps = integers(node, 4) if is_given(node, 4) else [1] * count
     if not axes or not steps:
-        return "its axes or steps are not known"
+        raise Declined("its axes or steps are not known")
     shape = list(y.shape)
     for position, (axis, step) in enumerate(zip(axes, steps, strict=True)):
         axis %= len(shape)

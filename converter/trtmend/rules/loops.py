@@ -7,18 +7,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trtmend.analysis import dims
 from trtmend.analysis.values import single_element
-from trtmend.model import types
+from trtmend.legality.control_flow import LOOP_SHAPE, SEQUENCE
+from trtmend.model import dims, types
 from trtmend.model.graph import Graph, Node, Tensor, copy_graph
+from trtmend.rewriting.builder import Builder, Value
+from trtmend.rewriting.exits import Declined
+from trtmend.rewriting.rule import Outcome, Replacement, Site, rule
 from trtmend.rules.branch.guards import replay_guarded
 from trtmend.rules.branch.prove import inline
-from trtmend.rules.builder import Builder, Value
-from trtmend.rules.rule import Outcome, Replacement, Site, rule
 from trtmend.rules.sequences import join_rows
 from trtmend.rules.switch import Selector
 
-CODES = ("loop-shape", "sequence")
+CODES = (LOOP_SHAPE, SEQUENCE)
 MAX_UNROLLED_NODES = 20_000
 MAX_SELECTED_TRIPS = 64
 
@@ -35,26 +36,26 @@ def unroll_loop(site: Site) -> Outcome:
     body = node.bodies["body"]
     limit = site.ranges.constant(single_element(node.input(0)))
     if node.input(0) and limit is None:
-        return "its trip count is not fixed"
+        raise Declined("its trip count is not fixed")
     most = MAX_UNROLLED_NODES // max(1, sum(1 for _ in body.walk()))
     if node.input(1) is None and (limit is None or limit > most):
-        return f"unrolling would make more than {MAX_UNROLLED_NODES} nodes"
+        raise Declined(f"unrolling would make more than {MAX_UNROLLED_NODES} nodes")
     goes_on = site.inputs[1] if node.input(1) else b.constant(True)
     carried = site.inputs[2:]
     collected: list[list[Value]] = []
     while limit is None or len(collected) < limit:
         verdict = site.ranges.constant(single_element(goes_on.tensor))
         if verdict is None:
-            return "it stops on a condition that is known only at run time"
+            raise Declined("it stops on a condition that is known only at run time")
         if not verdict:
             break
         if len(collected) == most:
-            return f"unrolling would make more than {MAX_UNROLLED_NODES} nodes"
+            raise Declined(f"unrolling would make more than {MAX_UNROLLED_NODES} nodes")
         goes_on, *results = inline(b, body, _arguments(b, body, len(collected), goes_on, carried))
         carried, scanned = results[: len(carried)], results[len(carried) :]
         collected.append(scanned)
     if not collected and len(node.outputs) > len(carried):
-        return "it never runs, so the shape of what it collects is not known"
+        raise Declined("it never runs, so the shape of what it collects is not known")
     return [*carried, *(b.stack(column) for column in zip(*collected, strict=True))]
 
 
@@ -87,7 +88,7 @@ def collect_appended(site: Site) -> Outcome:
     outside = frozenset().union(*(dims.symbols(dim) for tensor in node.reads() for dim in tensor.shape or ()))
     pieces = [accumulator.append.inputs[1] for accumulator in accumulators]
     if not pieces or any(p.shape is None or any(dims.symbols(dim) - outside for dim in p.shape) for p in pieces):
-        return "its iterations do more than append pieces of one shape"
+        raise Declined("its iterations do more than append pieces of one shape")
 
     dropped = {accumulator.position for accumulator in accumulators}
     kept = [position for position in range(len(node.inputs) - 2) if position not in dropped]
@@ -109,12 +110,12 @@ def collect_appended(site: Site) -> Outcome:
         elif start.tensor.producer and start.tensor.producer.kind == "SequenceEmpty":
             joined = b.op("SplitToSequence", rows, axis=0, keepdims=0)
         else:
-            return "the sequence that it appends to does not start empty"
+            raise Declined("the sequence that it appends to does not start empty")
         values[node.outputs[accumulator.position]] = joined
     return Replacement(values)
 
 
-@rule("Loop", fixes=["loop-shape"], action="unrolled to its largest trip count; every iteration now costs time")
+@rule("Loop", fixes=[LOOP_SHAPE], action="unrolled to its largest trip count; every iteration now costs time")
 def unroll_to_the_bound(site: Site) -> Outcome:
     """Loop(n ≤ 2, f, x) = select(n > 1, f(y), y) with y = select(n > 0, f(x), x)"""
     b, node = site.b, site.node
@@ -122,9 +123,9 @@ def unroll_to_the_bound(site: Site) -> Outcome:
     limit = single_element(node.input(0))
     most = site.ranges.bounds(limit)[1]
     if most > MAX_SELECTED_TRIPS or not site.ranges.at_least(int(most), limit):
-        return f"its trip count is not known to stay within {MAX_SELECTED_TRIPS}"
+        raise Declined(f"its trip count is not known to stay within {MAX_SELECTED_TRIPS}")
     if len(node.outputs) > len(carried) or any(x.tensor.is_sequence for x in carried):
-        return "it also collects a varying number of items"
+        raise Declined("it also collects a varying number of items")
     active = b.scalar(site.inputs[1]) if node.input(1) else b.constant(True)
     for trip in range(int(most)):
         active = active & (b.scalar(site.inputs[0]) > trip)

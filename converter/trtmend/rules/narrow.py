@@ -5,28 +5,19 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from trtmend.analysis.shapes import COMPARISONS
+from trtmend.analysis.traits import Trait, has
+from trtmend.legality.tensors import DOUBLE, NARROW_TYPE
 from trtmend.model import types
 from trtmend.model.graph import Graph, Tensor
 from trtmend.model.storage import Stored
-from trtmend.rules.builder import Builder, Value
-from trtmend.rules.carriers import narrowed, widened, wrapped
-from trtmend.rules.rule import Outcome, Site, rule
+from trtmend.rewriting.builder import Builder, Value
+from trtmend.rewriting.carriers import narrowed, widened, wrapped
+from trtmend.rewriting.exits import Declined
+from trtmend.rewriting.rule import Outcome, Site, rule
 
-CODES = ("narrow-type", "double")
+CODES = (NARROW_TYPE, DOUBLE)
 _ACTION = "computed in a type that TensorRT has: int32 or int64 with the same wrap-around, or float for double"
 _SIGN_BIT = -(1 << 63)
-
-_COPYING = frozenset({
-    "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand", "Tile", "Concat", "Split", "Slice",
-    "Pad", "Gather", "GatherElements", "GatherND", "Where", "Trilu", "DepthToSpace", "SpaceToDepth", "ReverseSequence",
-    "Shape", "Size", "Equal", "NonZero", "ConstantOfShape", "EyeLike", "ScatterND", "ScatterElements",
-})  # fmt: skip
-_WRAPPING = frozenset({"Add", "Sub", "Mul", "Neg", "Sum", "CumSum", "ReduceSum", "ReduceProd", "MatMul"})
-_ORDERING = (COMPARISONS - {"Equal"}) | {"Min", "Max", "Clip", "ArgMin", "ArgMax", "ReduceMin", "ReduceMax", "TopK"}
-_SIGNED = frozenset(
-    {"Div", "Mod", "Abs", "Sign", "Relu", "Range", "OneHot"}
-)  # right unless a carrier's sign bit is data
 
 
 @rule("Cast", "CastLike", fixes=CODES, action=_ACTION)
@@ -35,7 +26,7 @@ def cast_between_carriers(site: Site) -> Outcome:
     b, source = site.b, site.inputs[0]
     dtype = site.node.outputs[0].dtype
     if types.UNKNOWN in (source.dtype, dtype):
-        return "a type is not known"
+        raise Declined("a type is not known")
     x, carrier = widened(source), types.CARRIERS.get(dtype, dtype)
     if source.dtype == types.UINT64 and dtype in types.FLOATS:
         x = x.cast(types.FLOAT) + b.where(x < 0, b.constant(2.0**64, types.FLOAT), 0)
@@ -85,18 +76,20 @@ def compute_in_carriers(site: Site) -> Outcome:
     tensors = [*node.inputs, *node.outputs]
     integers = {tensor.dtype for tensor in tensors} & types.CARRIERS.keys() & types.INTEGERS
     if node.bodies or any(tensor.is_sequence for tensor in tensors):
-        return None
+        raise Declined("it holds a subgraph or a sequence")
     if any(tensor.name and tensor.dtype == types.UNKNOWN for tensor in node.outputs):
-        return "the type of its result is not known"
+        raise Declined("the type of its result is not known")
     inputs = [widened(value) for value in site.inputs]
     if node.op == "MaxPool" and integers:
         pooled, *indices = b.like(node, [inputs[0].cast(types.FLOAT)])
         return [narrowed(pooled.cast(inputs[0].dtype), node.outputs[0].dtype), *indices]
-    if types.UINT64 in integers and node.op in _ORDERING | {"Div", "Mod"}:
+    if types.UINT64 in integers and (has(node, Trait.ORDERS) or node.op in ("Div", "Mod")):
         return _unsigned_64(site, inputs)
-    exact = _COPYING | _WRAPPING | _ORDERING | (frozenset() if types.UINT64 in integers else _SIGNED)
-    if integers and (node.op not in exact or node.attrs.get("reduction", "none") != "none"):
-        return f"{node.op} has no exact form in a wider integer type"
+    is_exact = has(node, Trait.SAME_WHEN_WIDER, Trait.WRAPS, Trait.ORDERS) or (
+        has(node, Trait.SIGNED) and types.UINT64 not in integers
+    )
+    if integers and (not is_exact or node.attrs.get("reduction", "none") != "none"):
+        raise Declined(f"no form of {node.op} is known that is exact in a wider integer type")
 
     changed: dict[str, Any] = {}
     if node.attrs.get("dtype") in types.CARRIERS:
@@ -105,7 +98,7 @@ def compute_in_carriers(site: Site) -> Outcome:
         changed["value"] = widened(b.constant(fill.array)).tensor.stored
     if node.op == "Mod" and integers - {types.INT16}:
         changed["fmod"] = 0  # the same for unsigned operands, and exact
-    overflows = node.op in _WRAPPING or (types.INT16 in integers and node.op in ("Div", "Abs"))
+    overflows = has(node, Trait.WRAPS) or (types.INT16 in integers and node.op in ("Div", "Abs"))
     results = zip(b.like(node, inputs, **changed), node.outputs, strict=True)
     return [narrowed(wrapped(new, old.dtype) if overflows else new, old.dtype) for new, old in results]
 

@@ -7,16 +7,17 @@ from __future__ import annotations
 
 import itertools
 
-from trtmend.analysis import dims
 from trtmend.analysis.values import single_element
-from trtmend.model import types
+from trtmend.legality.control_flow import SEQUENCE
+from trtmend.model import dims, types
 from trtmend.model.graph import Node
+from trtmend.rewriting.builder import Builder, Value
+from trtmend.rewriting.exits import Declined
+from trtmend.rewriting.rule import Outcome, Replacement, Site, rule
 from trtmend.rules.branch.prove import inline
-from trtmend.rules.builder import Builder, Declined, Value
-from trtmend.rules.rule import Outcome, Replacement, Site, rule
 from trtmend.rules.switch import switch
 
-CODES = ("sequence",)
+CODES = (SEQUENCE,)
 MAX_ITEMS = 1024
 _ACTION = "replaced by plain tensors"
 
@@ -73,7 +74,7 @@ def split_into_items(site: Site) -> Outcome:
     step = 1 if given is None else single_element(given)
     count = site.ranges.constant(dims.ceildiv(x.shape[axis], step)) if isinstance(step, int) and step > 0 else None
     if count is None or not isinstance(step, int) or count > MAX_ITEMS:
-        return f"the number of items is not fixed, or above {MAX_ITEMS}"
+        raise Declined(f"the number of items is not fixed, or above {MAX_ITEMS}")
     if not _keeps_axis(node):
         return _sequence(site, [b.gather(x, position, axis) for position in range(count)])
     return _sequence(site, [b.slice(x, start, start + step, axis) for start in range(0, count * step, step)])
@@ -90,7 +91,7 @@ def edit_items(site: Site) -> Outcome:
     elif -len(items) <= (position := _position(site, 1, -1)) < len(items):
         del items[position]
     else:
-        return "the position is out of range"
+        raise Declined("the position is out of range")
     return _sequence(site, items)
 
 
@@ -113,7 +114,9 @@ def pick_item(site: Site) -> Outcome:
             {site.node.outputs[0]: picked}, action="replaced by a switch that gathers from the joined items"
         )
     position = _position(site, 1, 0)
-    return items[position] if -len(items) <= position < len(items) else "the position is out of range"
+    if not -len(items) <= position < len(items):
+        raise Declined("the position is out of range")
+    return items[position]
 
 
 @rule("SequenceLength", fixes=CODES, action=_ACTION)
@@ -134,32 +137,28 @@ def join_items(site: Site) -> Outcome:
         split, step = even
         x, split_axis = b.value(split.inputs[0]), split.attrs.get("axis", 0)
         if step > 1:
-            rejoins = not stacks and axis % x.rank == split_axis % x.rank
-            return x if rejoins else "the number of chunks is not fixed"
-        rows = moved_axis(x, split_axis, 0)
+            if stacks or axis % x.rank != split_axis % x.rank:
+                raise Declined("the number of chunks is not fixed")
+            return x
+        rows = b.move_axis(x, split_axis, 0)
         return join_rows(
             b.along("Unsqueeze", rows, [split_axis % x.rank + 1]) if _keeps_axis(split) else rows, axis, stacks
         )
     items = items_of(sequence)
     if not items:
-        return "the sequence is empty"
+        raise Declined("the sequence is empty")
     return b.stack(items, axis) if stacks else b.concat(items, axis)
-
-
-def moved_axis(x: Value, source: int, destination: int) -> Value:
-    order = list(range(x.rank))
-    order.insert(destination % x.rank, order.pop(source))
-    return x if order == sorted(order) else x.b.op("Transpose", x, perm=order)
 
 
 def join_rows(rows: Value, axis: int, stacks: bool) -> Value:
     """The items along the first axis of `rows`, stacked on a new `axis` or joined along their own."""
+    b = rows.b
     if stacks:
-        return moved_axis(rows, 0, axis)
+        return b.move_axis(rows, 0, axis)
     axis %= rows.rank - 1
-    moved = moved_axis(rows, 0, axis)
-    sizes = rows.b.dims(moved)
-    return rows.b.reshape(moved, [*sizes[:axis], sizes[axis] * sizes[axis + 1], *sizes[axis + 2 :]])
+    moved = b.move_axis(rows, 0, axis)
+    sizes = b.dims(moved)
+    return b.reshape(moved, [*sizes[:axis], sizes[axis] * sizes[axis + 1], *sizes[axis + 2 :]])
 
 
 @rule("SequenceMap", fixes=CODES, action=_ACTION, early=True)

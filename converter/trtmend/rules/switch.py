@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from trtmend.analysis.values import single_element
+from trtmend.legality.backend import DATA_SIZED_LAYERS
+from trtmend.legality.shape_operands import decides_a_shape
 from trtmend.model import types
 from trtmend.model.graph import Tensor
-from trtmend.rules.builder import Builder, Declined, Value
-from trtmend.rules.rule import Site
-from trtmend.target.operators import decides_a_shape
+from trtmend.rewriting.builder import Builder, Value
+from trtmend.rewriting.exits import Declined
+from trtmend.rewriting.rule import Site
 
 
 def flag_as_size(site: Site, condition: Value) -> Value:
@@ -17,7 +19,7 @@ def flag_as_size(site: Site, condition: Value) -> Value:
     b, condition = site.b, site.b.scalar(condition)
     if not condition.tensor.sources:
         return b.where(condition, 1, 0)
-    if not site.context.is_rtx:
+    if site.context.backend.has(DATA_SIZED_LAYERS):
         return b.dim(b.op("NonZero", b.reshape(condition, [1])), 1)
     # The length of what an If returns is the one size that TensorRT-RTX lets depend on a value.
     marker = b.choose(condition, lambda: b.constant([0, 0], types.FLOAT), lambda: b.constant([0], types.FLOAT))

@@ -11,16 +11,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 import onnx
 
-from trtmend.analysis.conditionals import BRANCHES, condition_of, deciding_inputs
+from trtmend.analysis.conditionals import branch_name, condition_of, deciding_inputs
 from trtmend.analysis.infer import Inference
 from trtmend.analysis.ranges import Ranges
 from trtmend.model import types
 from trtmend.model.files import Scratch
 from trtmend.model.graph import Graph, Node, Origin, Tensor
+from trtmend.model.types import Feed
 from trtmend.results import Coverage
-from trtmend.rules.builder import Builder, Value
+from trtmend.rewriting.builder import Builder, Value
 from trtmend.verify.feeds import FeedMaker, Recipe
-from trtmend.verify.runners import CannotLoad, Feed, RunFailed, Runner
+from trtmend.verify.runners import CannotLoad, RunFailed, Runner
 from trtmend.verify.subject import Subject
 
 _COUNTS = "trtmend/branch_counts"
@@ -62,7 +63,7 @@ class Tracker:
                 arm = parent
                 if node.kind == "If":
                     condition = ranges.constant(condition_of(node))
-                    never = condition is not None and name != BRANCHES[not condition]
+                    never = condition is not None and name != branch_name(condition)
                     inputs = tuple(tensor.name for tensor in deciding_inputs(node.inputs[0]))
                     arm = Arm(
                         f"{name} of If '{node.origin.name}'",

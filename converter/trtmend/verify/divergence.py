@@ -10,9 +10,10 @@ import onnx
 from trtmend.model.exporter import RULE_KEY
 from trtmend.model.files import Model, Scratch
 from trtmend.model.importer import inline_functions
+from trtmend.model.types import Feed
 from trtmend.results import Divergence
 from trtmend.verify.metrics import Tolerance, as_recorded, compare_arrays, is_float
-from trtmend.verify.runners import CannotLoad, Feed, RunFailed, Runner, quiet
+from trtmend.verify.runners import CannotLoad, RunFailed, Runner, quiet
 
 
 def first_divergence(

@@ -10,17 +10,17 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from trtmend.analysis import dims
-from trtmend.analysis.dims import Atom, Dim
-from trtmend.analysis.interface import Profile, fed_inputs, find_input
+from trtmend.analysis.interface import fed_inputs, find_input
+from trtmend.analysis.profiles import Profile
 from trtmend.analysis.ranges import value_at
 from trtmend.analysis.requirements import failure_at
 from trtmend.errors import UsageError
-from trtmend.model import types
+from trtmend.model import dims, types
+from trtmend.model.dims import Atom, Dim
 from trtmend.model.graph import Tensor
+from trtmend.model.types import Feed
 from trtmend.options import EVERY, Options
 from trtmend.verify import roles
-from trtmend.verify.runners import Feed
 from trtmend.verify.subject import Subject
 
 Sizes = dict[Atom, int]

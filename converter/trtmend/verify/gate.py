@@ -12,19 +12,21 @@ import ml_dtypes
 import numpy as np
 from polygraphy.comparator import Comparator, IterationResult, RunResults
 
-from trtmend.analysis.interface import as_input_value, fed_inputs, find_input, resolve_profile
+from trtmend.analysis.interface import as_input_value, fed_inputs, find_input
+from trtmend.analysis.profiles import resolve_profile
 from trtmend.engine import child
 from trtmend.errors import UsageError
 from trtmend.model import types
 from trtmend.model.files import Model, Scratch
 from trtmend.model.record import Record
-from trtmend.options import EVERY, Options
+from trtmend.model.types import Feed
+from trtmend.options import EVERY, Options, by_name
 from trtmend.results import FAILED, NOT_RUN, PASSED, Comparison, OutputComparison
 from trtmend.verify.divergence import first_divergence
 from trtmend.verify.feeds import FeedMaker
 from trtmend.verify.metrics import Tolerance, as_recorded, compare_arrays, is_float, magnitude
 from trtmend.verify.noise import NoiseMeter
-from trtmend.verify.runners import ONNX_REFERENCE, CannotLoad, Feed, RunFailed, Runner, quiet
+from trtmend.verify.runners import ONNX_REFERENCE, CannotLoad, RunFailed, Runner, quiet
 from trtmend.verify.saved_inputs import load_feeds, save_feed
 from trtmend.verify.subject import Subject
 from trtmend.verify.trials import Trial, Trials, run_trials
@@ -52,7 +54,7 @@ class Gate:
         self._random = subject.random_outputs()
         outputs = [info.name for info in subject.graph.declared_outputs]
         for flag, given in (("--atol", options.atol), ("--rtol", options.rtol)):
-            for name, value in _per_output(given).items():
+            for name, value in by_name(given).items():
                 if name not in (EVERY, *outputs):
                     raise UsageError(
                         f"{flag} names '{name}', which is not an output; the outputs are: {', '.join(outputs)}"
@@ -262,7 +264,7 @@ class Gate:
         return list(verdicts.values())
 
     def _tolerance(self, name: str, expected: np.ndarray, noise: np.ndarray | float = 0.0) -> Tolerance:
-        atols, rtols = _per_output(self._options.atol), _per_output(self._options.rtol)
+        atols, rtols = by_name(self._options.atol), by_name(self._options.rtol)
         if not is_float(expected):  # exact, unless the user loosens this very output
             return Tolerance(atols.get(name, 0) if name else 0, rtols.get(name, 0) if name else 0, noise)
         atol, rtol = ATOL, RTOL
@@ -278,7 +280,3 @@ class Gate:
             rtols.get(name, rtols.get(EVERY, rtol)),
             0.0 if is_explicit else noise,
         )
-
-
-def _per_output(tolerance: float | Mapping[str, float] | None) -> Mapping[str, float]:
-    return {} if tolerance is None else tolerance if isinstance(tolerance, Mapping) else {EVERY: tolerance}

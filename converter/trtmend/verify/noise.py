@@ -11,10 +11,11 @@ import numpy as np
 from trtmend.analysis.infer import Inference
 from trtmend.model import types
 from trtmend.model.files import Scratch
-from trtmend.rules.builder import Builder
+from trtmend.model.types import Feed
+from trtmend.rewriting.builder import Builder
 from trtmend.rules.resize.samples import saturated
 from trtmend.verify.metrics import absolute_error, is_float, magnitude
-from trtmend.verify.runners import CannotLoad, Feed, RunFailed, Runner, quiet
+from trtmend.verify.runners import CannotLoad, RunFailed, Runner, quiet
 from trtmend.verify.subject import Subject
 
 SAMPLES = 4

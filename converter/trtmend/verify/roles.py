@@ -7,17 +7,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from trtmend.analysis import dims, shapes
-from trtmend.analysis.dims import Dim
-from trtmend.model import types
+from trtmend.analysis.traits import Trait, has, shape_operands
+from trtmend.model import dims, types
+from trtmend.model.dims import Dim
 from trtmend.model.graph import Graph, Node, Tensor
-from trtmend.target.operators import shape_operands
 
-_KEEPS_VALUES = frozenset({
-    "Identity", "Cast", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Transpose", "Expand", "Tile", "Slice", "Split",
-    "Gather", "GatherElements", "Concat", "Abs", "Floor", "Ceil", "Round", "Relu", "ReduceMin", "ReduceMax",
-    "ReduceMean", "ReduceSum", "GlobalAveragePool", "GlobalMaxPool",
-})  # fmt: skip
 _MAX_CONSTANTS = 4
 
 
@@ -64,7 +58,7 @@ def thresholds(graph: Graph) -> dict[str, list[float]]:
     found: dict[str, dict[float, None]] = {}
     for node in graph.walk():
         pairs: list[tuple[Tensor, float]] = []
-        if node.kind in shapes.COMPARISONS | {"Clip", "Min", "Max"}:
+        if has(node, Trait.COMPARES) or node.kind in ("Clip", "Min", "Max"):
             pairs = [
                 (t, value) for t in node.inputs if t.sources for other in node.inputs for value in _constants(other)
             ]
@@ -106,7 +100,7 @@ def _solve(tensor: Tensor, value: float, depth: int = 0) -> Iterator[tuple[Tenso
         yield tensor, value
     if node is None or not tensor.sources or depth > 32:
         return
-    if node.kind in _KEEPS_VALUES:
+    if has(node, Trait.KEEPS_VALUES):
         for operand in node.inputs[: 4 if node.op == "Concat" and depth < 8 else 1]:
             yield from _solve(operand, value, depth + 1)
     elif node.kind == "Neg":

@@ -16,8 +16,8 @@ from polygraphy.logger import G_LOGGER
 
 from trtmend.model import types
 from trtmend.model.files import Model, Scratch
+from trtmend.model.types import Feed
 
-Feed = dict[str, np.ndarray]
 ONNX_RUNTIME, ONNX_REFERENCE = "ONNX Runtime", "onnx.reference"
 _LACKS_KERNEL = re.compile(
     r"NOT_IMPLEMENTED|only supports?|[Uu]nsupported|not supported|exclude_outside|anti-aliasing|does not support"

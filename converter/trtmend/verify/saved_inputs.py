@@ -13,12 +13,14 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import numpy_helper
 
-from trtmend.analysis.interface import Profile, fed_inputs, find_input
+from trtmend.analysis.interface import fed_inputs, find_input
+from trtmend.analysis.profiles import Profile
 from trtmend.errors import UsageError
 from trtmend.model import types
 from trtmend.model.files import publishing
 from trtmend.model.graph import Graph, Tensor
-from trtmend.verify.runners import Feed, quiet
+from trtmend.model.types import Feed
+from trtmend.verify.runners import quiet
 
 FORMAT = b"trtmend-inputs 1"  # in the archive's comment, so that the file stays a plain .npz
 

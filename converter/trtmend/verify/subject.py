@@ -1,45 +1,17 @@
-"""A model together with what analysis knows of it, for choosing inputs and judging results."""
+"""What the gate must know of a model, to choose its reference and judge its results."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
 from trtmend.analysis import resize
-from trtmend.analysis.infer import Inference
-from trtmend.analysis.interface import describe_inputs
+from trtmend.analysis.analysed import Analysed
+from trtmend.analysis.traits import Trait, has
 from trtmend.model import types
-from trtmend.model.exporter import Export
-from trtmend.model.files import Model
 from trtmend.model.graph import Graph, Node, Tensor, walk
-from trtmend.model.importer import import_graph, inline_functions, opset_of
-
-RANDOM_OPS = frozenset(
-    {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial"}
-)
 
 
-class Subject:
-    def __init__(self, model: Model) -> None:
-        self.model, self._source = model, inline_functions(model)
-        self.opset = opset_of(model.proto)
-        self.graph = import_graph(self._source)
-        describe_inputs(self.graph)
-
-    def analyse(self, shapes_from: Subject | None = None) -> Subject:
-        """With `shapes_from`, sizes are expressed in that model's symbols."""
-        shapes = {tensor.name: tensor.shape for tensor in shapes_from.graph.inputs} if shapes_from else {}
-        for tensor in self.graph.inputs:
-            tensor.shape = shapes.get(tensor.name, tensor.shape)
-        Inference(self.opset).graph(self.graph)
-        return self
-
-    def copy(self) -> Subject:
-        """One whose graph may be changed."""
-        return Subject(self._source).analyse(self)
-
-    def export(self) -> Model:
-        return Export(self.graph, self._source, self.opset).model
-
+class Subject(Analysed):
     def why_no_reference(self) -> str | None:
         for node in self.graph.walk():
             if node.attrs.get("broadcast") and "axis" in node.attrs:
@@ -78,4 +50,4 @@ class Subject:
 
 def _is_random(node: Node) -> bool:
     training = node.input(2) if node.kind == "Dropout" else None
-    return node.kind in RANDOM_OPS or (training is not None and (training.constant is None or bool(training.constant)))
+    return has(node, Trait.RANDOM) or (training is not None and (training.constant is None or bool(training.constant)))

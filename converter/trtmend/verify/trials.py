@@ -8,16 +8,17 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from trtmend.analysis.interface import Profile
+from trtmend.analysis.profiles import Profile
 from trtmend.analysis.ranges import value_at
 from trtmend.model import storage, types
 from trtmend.model.files import Scratch
+from trtmend.model.types import Feed
 from trtmend.options import Options
 from trtmend.results import Coverage
 from trtmend.verify import coverage
 from trtmend.verify.feeds import ONES, SIGNED, UNIT, FeedMaker, Recipe
 from trtmend.verify.metrics import is_float
-from trtmend.verify.runners import Feed, RunFailed, Runner
+from trtmend.verify.runners import RunFailed, Runner
 from trtmend.verify.saved_inputs import load_feeds
 from trtmend.verify.subject import Subject
 

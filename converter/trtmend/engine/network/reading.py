@@ -8,7 +8,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from trtmend.engine.builder import load_tensorrt
+from trtmend.engine.build import load_tensorrt
 from trtmend.engine.network.failures import NotComputable, NotParsed
 from trtmend.engine.network.formulas import FORMULAS
 from trtmend.engine.network.layers import Construct, Layer, Network, Tensor

@@ -5,18 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 
 from trtmend.analysis.requirements import AT_LEAST, BROADCASTS, Requirement, requirements
+from trtmend.analysis.traits import Trait, has, shape_operands
 from trtmend.analysis.values import elements_of
+from trtmend.legality.conditionals import BRANCH_SHAPE, impossible_requirements
 from trtmend.model import types
 from trtmend.model.graph import Graph, Node, Tensor
-from trtmend.rules.builder import Builder, Declined, Value
-from trtmend.rules.rule import Outcome, Site, rule
-from trtmend.rules.sizes import size_value
-from trtmend.target.conditionals import impossible_requirements
-from trtmend.target.operators import shape_operands
+from trtmend.model.marks import GUARDED, LITERAL_SIZES
+from trtmend.rewriting.builder import Builder, Value
+from trtmend.rewriting.exits import Declined
+from trtmend.rewriting.rule import Outcome, Site, rule
+from trtmend.rewriting.sizes import size_value
 
 
 @rule(
-    fixes=["branch-shape"],
+    fixes=[BRANCH_SHAPE],
     action="its operands are cut or padded to valid sizes, which changes nothing when the branch is taken",
 )
 def fit_impossible_shapes(site: Site) -> Outcome:
@@ -34,10 +36,10 @@ def replay_guarded(
         return [needed for needed in requirements(node) if site.ranges.constant(needed.holds) != 1]
 
     for node in nodes:
-        if node.is_guarded and node.kind not in ("If", "Loop"):
+        if GUARDED in node.marks and node.kind not in ("If", "Loop"):
             b.copy(node, renamed)
             continue
-        if node.domain and not node.made_by:
+        if node.domain and not node.is_plugin:
             raise Declined(f"the custom operator {node.op} may fail when its branch is not taken")
         if any(source.is_input for tensor in shape_operands(node) for source in tensor.sources):
             raise Declined(f"{node.op} '{node.origin.name}' takes a size from values that only its branch makes valid")
@@ -87,7 +89,7 @@ def _with_valid_values(b: Builder, node: Node, inputs: list[Value]) -> list[Valu
         inputs[1] = clamped(inputs[1], b.vector(b.dims(inputs[0])[first : first + depth]))
     elif node.op in ("Div", "Mod") and inputs[1].dtype in types.INTEGERS and inputs[1].constant is None:
         inputs[1] = inputs[1] + b.equal(inputs[1], 0).cast(inputs[1].dtype)
-    elif node.op in ("LSTM", "GRU", "RNN") and node.input(4):
+    elif has(node, Trait.RECURRENT) and node.input(4):
         inputs[4] = b.clip(inputs[4], 0, b.dim(inputs[0], node.attrs.get("layout", 0)).cast(types.INT32))
     return inputs
 
@@ -100,7 +102,7 @@ def _fitted(site: Site, node: Node, inputs: list[Value], unmet: Callable[[Node],
         twin = b.nodes[-1]
         needed = next((r for r in unmet(twin) if (r.operand, r.axis) not in done), None)
         if needed is None:
-            twin.is_guarded = True
+            twin.mark(GUARDED)
             return results
         done.add((needed.operand, needed.axis))
         x, axis = inputs[needed.operand], needed.axis
@@ -127,7 +129,7 @@ def _valid_reshape(b: Builder, reshape: Node, x: Value, target: Value) -> tuple[
     sizes, known, has_free_size = [], [], b.constant(False)
     for axis, element in enumerate(elements_of(target.tensor) or []):
         size = b.dim(x, axis) if element == 0 and not reshape.attrs.get("allowzero") else b.gather(target, axis)
-        is_free = b.equal(size, -1) if element == -1 or not reshape.made_by else b.constant(False)
+        is_free = b.equal(size, -1) if element == -1 or LITERAL_SIZES not in reshape.marks else b.constant(False)
         sizes.append(b.where(is_free, -1, b.maximum(size, 0)))
         known.append(b.where(is_free, 1, b.maximum(size, 0)))
         has_free_size = has_free_size | is_free
@@ -144,5 +146,5 @@ def _fit(site: Site, x: Value, axis: int, length: Value) -> Value:
         x = b.op("Pad", x, [0] * x.rank + [int(other == axis) for other in range(x.rank)])
     fitted = b.gather(x, b.minimum(b.arange(length), last), axis)
     for node in b.nodes[first:]:
-        node.is_guarded = True
+        node.mark(GUARDED)
     return fitted

@@ -6,14 +6,21 @@ import functools
 from collections.abc import Callable
 
 from trtmend.analysis.conditionals import BRANCHES, branch_pairs
+from trtmend.legality.conditionals import (
+    IF_AXES,
+    IF_NESTED,
+    IF_OPERATOR,
+    NOT_IN_A_BRANCH,
+    cannot_nest,
+    shares_and_differs,
+)
 from trtmend.model.graph import Tensor, needed_for, walk
+from trtmend.rewriting.builder import Value
+from trtmend.rewriting.rule import Outcome, Site, rule
+from trtmend.rewriting.sizes import size_value
 from trtmend.rules.branch.guards import replay_guarded
 from trtmend.rules.branch.prove import inline
-from trtmend.rules.builder import Value
-from trtmend.rules.rule import Outcome, Site, rule
-from trtmend.rules.sizes import size_value
 from trtmend.rules.switch import flag_as_size
-from trtmend.target.conditionals import NOT_IN_A_BRANCH, cannot_nest, shares_and_differs
 
 
 def is_taken(site: Site, branch: str) -> Value:
@@ -23,7 +30,7 @@ def is_taken(site: Site, branch: str) -> Value:
 
 @rule(
     "If",
-    fixes=["if-operator", "if-nested"],
+    fixes=[IF_OPERATOR, IF_NESTED],
     action="kept as a native conditional; the part that cannot be built in a branch now runs before it, taken or not",
 )
 def hoist_from_branches(site: Site) -> Outcome:
@@ -46,7 +53,7 @@ def hoist_from_branches(site: Site) -> Outcome:
 
 @rule(
     "If",
-    fixes=["if-axes"],
+    fixes=[IF_AXES],
     action="kept as a native conditional that returns flat tensors, which are reshaped after it",
 )
 def flatten_branch_results(site: Site) -> Outcome:

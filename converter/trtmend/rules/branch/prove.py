@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from trtmend.analysis.conditionals import BRANCHES, condition_of, possible_branches
+from trtmend.analysis.conditionals import branch_name, condition_of, possible_branches
 from trtmend.analysis.requirements import always_fails
 from trtmend.model.graph import Graph, Tensor
-from trtmend.rules.builder import Builder, Value
-from trtmend.rules.rule import Outcome, Replacement, Site, rule
+from trtmend.rewriting.builder import Builder, Value
+from trtmend.rewriting.exits import Declined
+from trtmend.rewriting.rule import Outcome, Replacement, Site, rule
 
 _NEEDLESS = "the If decides at run time what is known beforehand"
 
@@ -20,16 +21,17 @@ def inline(b: Builder, body: Graph, renamed: dict[Tensor, Tensor]) -> list[Value
 def keep_only(site: Site, condition: int, why: str) -> Replacement:
     [branch] = possible_branches(site.node, condition)
     values = dict(zip(site.node.outputs, inline(site.b, branch, {}), strict=True))
-    return Replacement(values, action=f"replaced by its {BRANCHES[not condition]}: {why}")
+    return Replacement(values, action=f"replaced by its {branch_name(condition)}: {why}")
 
 
 @rule("If", action="replaced by the branch that is proved to be taken", reason=_NEEDLESS, early=True)
 def prove_condition(site: Site) -> Outcome:
     """If(true, a, b) = a"""
+    by_ranges = site.ranges.watch()
     condition = site.ranges.constant(condition_of(site.node))
     if condition is None:
-        return None
-    scope = "within the shape ranges" if site.ranges.relied_on else "for every input"
+        raise Declined("its condition is known only at run time")
+    scope = "within the shape ranges" if by_ranges else "for every input"
     return keep_only(site, condition, f"the condition is proved {scope}")
 
 
@@ -37,4 +39,6 @@ def prove_condition(site: Site) -> Outcome:
 def drop_invalid_branch(site: Site) -> Outcome:
     """If(c, a, b) = a, where b fails for every shape"""
     then_fails, else_fails = (always_fails(branch.nodes, site.ranges) for branch in possible_branches(site.node))
-    return keep_only(site, else_fails, "the other one is invalid for every shape") if then_fails != else_fails else None
+    if then_fails == else_fails:
+        raise Declined("neither branch is the only one that can run")
+    return keep_only(site, else_fails, "the other one is invalid for every shape")

@@ -5,18 +5,19 @@ from __future__ import annotations
 import functools
 
 from trtmend.analysis.conditionals import BRANCHES
+from trtmend.legality.conditionals import IF_AS_SHAPE, IF_AXES, IF_RUNTIME_SHAPE, IF_SHAPES, IF_SUSPECT
 from trtmend.model import types
 from trtmend.model.graph import Tensor
+from trtmend.rewriting.builder import Value
+from trtmend.rewriting.rule import Outcome, Site, rule
 from trtmend.rules.branch.guards import replay_guarded
 from trtmend.rules.branch.native import is_taken
-from trtmend.rules.builder import Value
-from trtmend.rules.rule import Outcome, Site, rule
 from trtmend.rules.switch import Selector
 
 _ACTION = "both branches are computed and one result is selected, so both now cost time"
 
 
-@rule("If", fixes=["if-runtime-shape", "if-shapes", "if-as-shape", "if-suspect"], action=_ACTION)
+@rule("If", fixes=[IF_RUNTIME_SHAPE, IF_SHAPES, IF_AS_SHAPE, IF_SUSPECT], action=_ACTION)
 def select_between_branches(site: Site) -> Outcome:
     """If(c, a, b) = [b, a][c]"""
     b, node = site.b, site.node
@@ -32,7 +33,7 @@ def select_between_branches(site: Site) -> Outcome:
     ]
 
 
-@rule("If", fixes=["if-axes"], action=_ACTION)
+@rule("If", fixes=[IF_AXES], action=_ACTION)
 def select_when_flattening_fails(site: Site) -> Outcome:
     """If(c, a, b) = [b, a][c]"""
-    return select_between_branches.function(site)
+    return select_between_branches.apply(site)

@@ -6,9 +6,11 @@ from dataclasses import dataclass, field
 
 from trtmend.analysis.conditionals import BRANCHES, branch_pairs, possible_branches
 from trtmend.analysis.requirements import always_fails
+from trtmend.legality.conditionals import IF_RANK, IF_SEQUENCE
 from trtmend.model.graph import Node, Tensor, copy_node, needed_for, walk
+from trtmend.rewriting.exits import Declined
+from trtmend.rewriting.rule import Outcome, Replacement, Site, rule
 from trtmend.rules.branch.prove import inline, keep_only
-from trtmend.rules.rule import Outcome, Replacement, Site, rule
 
 
 @dataclass
@@ -66,7 +68,7 @@ def _follow(site: Site) -> _Continuation:
 
 @rule(
     "If",
-    fixes=["if-rank", "if-sequence"],
+    fixes=[IF_RANK, IF_SEQUENCE],
     action="kept as a native conditional, with its readers moved into the branches until the ranks agree",
 )
 def sink_readers(site: Site) -> Outcome:
@@ -76,14 +78,14 @@ def sink_readers(site: Site) -> Outcome:
     if after.fails[0] != after.fails[1]:
         return keep_only(site, after.fails[1], "what follows the other one is invalid for every shape")
     if after.reaches_output or any(tensor.exits for tensor in after.open & set(node.outputs)):
-        return "the difference reaches an output, and an engine's outputs are tensors of one rank"
+        raise Declined("the difference reaches an output, and an engine's outputs are tensors of one rank")
     involved = needed_for(after.visited, [tensor for reader in after.readers for tensor in reader.outputs])
     sunk = [later for later in involved if later in after.descendants]
     inside = {inner for later in sunk for inner in walk([later])}
     produced = [tensor for source in (node, *sunk) for tensor in source.outputs if tensor.name]
     leaving = [tensor for tensor in produced if tensor.exits or not inside.issuperset(tensor.consumers)]
     if not sunk or not leaving:
-        return "nothing that reads its results makes them agree"
+        raise Declined("nothing that reads its results makes them agree")
 
     ahead: dict[Tensor, Tensor] = {}
     for later in involved:

@@ -9,12 +9,12 @@ from __future__ import annotations
 from trtmend.analysis import resize
 from trtmend.analysis.coordinates import nearest_index
 from trtmend.analysis.resize import Form
+from trtmend.legality import resize as limits
 from trtmend.model import types
-from trtmend.rules.builder import Builder, Value
+from trtmend.rewriting.builder import Builder, Value
+from trtmend.rewriting.rule import Outcome, Site, rule
 from trtmend.rules.resize.geometry import Geometry, Sampling
 from trtmend.rules.resize.samples import as_type, rounded
-from trtmend.rules.rule import Outcome, Site, rule
-from trtmend.target import resize as limits
 
 _RADIUS = {"linear": 1, "cubic": 2}
 

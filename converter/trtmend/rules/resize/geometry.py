@@ -8,11 +8,13 @@ from dataclasses import dataclass
 from trtmend.analysis import resize
 from trtmend.analysis.coordinates import source_coordinates
 from trtmend.analysis.resize import Axis, Form
+from trtmend.legality.backend import DATA_SIZED_LAYERS
+from trtmend.legality.data_sizes import unusable_shape_sources
 from trtmend.model import types
 from trtmend.model.graph import Tensor
-from trtmend.rules.builder import Declined, Value
-from trtmend.rules.rule import Site
-from trtmend.target.operators import unusable_shape_sources
+from trtmend.rewriting.builder import Value
+from trtmend.rewriting.exits import Declined
+from trtmend.rewriting.rule import Site
 
 _SHIFTS_AT_FACTOR_ONE = ("tf_crop_and_resize", "tf_half_pixel_for_nn")
 
@@ -31,7 +33,7 @@ class Geometry:
         form = resize.describe(site.node)
         if form is None:
             raise Declined("the rank of its input is not known")
-        if site.context.is_rtx and unusable_shape_sources(site.node):
+        if not site.context.backend.has(DATA_SIZED_LAYERS) and unusable_shape_sources(site.node):
             raise Declined("the size of its result depends on values")
         self.form: Form = form
         self.b, self.data = site.b, site.inputs[0]

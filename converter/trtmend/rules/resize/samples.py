@@ -6,8 +6,8 @@ import numpy as np
 
 from trtmend.analysis.resize import Form
 from trtmend.model import types
-from trtmend.rules.builder import Value
-from trtmend.rules.carriers import narrowed
+from trtmend.rewriting.builder import Value
+from trtmend.rewriting.carriers import narrowed
 
 
 def rounded(y: Value, dtype: int) -> Value:

@@ -1,0 +1,7 @@
+"""The types and shapes that ONNX Runtime's fused operators return."""
+
+from __future__ import annotations
+
+from trtmend.analysis.shapes import Results
+
+RESULTS: dict[str, Results] = {}

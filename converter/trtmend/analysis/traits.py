@@ -1,0 +1,134 @@
+"""What kind of thing each operator is. Analysis, guards, carriers, precision and feeds all read this one table."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import operator
+from dataclasses import dataclass
+
+from trtmend.model.graph import Node, Tensor
+
+
+class Trait(enum.Flag):
+    NONE = 0
+    UNARY = enum.auto()  # elementwise, on one operand
+    BROADCASTS = enum.auto()  # elementwise, on operands that broadcast
+    COMPARES = enum.auto()
+    GIVES_BOOL = enum.auto()
+    KEEPS_SHAPE = enum.auto()  # of its first operand, without being elementwise
+    MOVES = enum.auto()  # only copies elements, so every bit survives
+    REDUCES = enum.auto()
+    POOLS = enum.auto()
+    RECURRENT = enum.auto()
+    SEQUENCE = enum.auto()
+    RANDOM = enum.auto()
+    QUANTISES = enum.auto()  # makes or reads integers that stand for scaled floats
+    DATA_SIZED = enum.auto()  # the size of its result depends on the values of its data
+    KEEPS_VALUES = enum.auto()  # a result is large where its first operand is, so a threshold can be traced through it
+    SENSITIVE = enum.auto()  # must not be computed in a 16-bit float
+    # What becomes of an integer result in a wider type:
+    SAME_WHEN_WIDER = enum.auto()
+    WRAPS = enum.auto()  # right after it is reduced to the narrow range
+    ORDERS = enum.auto()  # right if the wider type keeps the order
+    SIGNED = enum.auto()  # right unless the wider type's sign bit is data
+
+
+@dataclass(frozen=True)
+class Operator:
+    traits: Trait = Trait.NONE
+    sizes: tuple[int, ...] = ()  # the operands whose values set the shape of the result
+    coordinates: tuple[int, ...] = ()  # the float operands that are positions, and so need every bit
+    indices: tuple[tuple[int, int], ...] = ()  # pairs: an operand, and the operand whose `axis` it indexes
+
+
+def _each(kinds: str, traits: Trait) -> dict[str, Operator]:
+    return dict.fromkeys(kinds.split(), Operator(traits))
+
+
+T = Trait
+_SHUFFLES = T.MOVES | T.SAME_WHEN_WIDER | T.KEEPS_VALUES
+_COMPARES = T.BROADCASTS | T.COMPARES | T.GIVES_BOOL
+_INDEXED = ((1, 0),)
+
+OPERATORS: dict[str, Operator] = {
+    **_each("Acos Acosh Asin Asinh Atan Atanh Cos Cosh Sin Sinh Tan Tanh Erf Exp Expm1 Log Log1p", T.UNARY),
+    **_each("Celu Elu Gelu HardSigmoid HardSwish LeakyRelu Mish Selu Shrink Sigmoid Softplus Softsign", T.UNARY),
+    **_each("Swish ThresholdedRelu Sqrt Reciprocal Not BitwiseNot", T.UNARY),
+    **_each("IsInf IsNaN", T.UNARY | T.GIVES_BOOL),
+    **_each("Cast Ceil Floor Round", T.UNARY | T.KEEPS_VALUES),
+    **_each("Abs Relu", T.UNARY | T.KEEPS_VALUES | T.SIGNED),
+    "Sign": Operator(T.UNARY | T.SIGNED),
+    "Neg": Operator(T.UNARY | T.WRAPS),
+    "Identity": Operator(T.UNARY | _SHUFFLES),
+    **_each("Add Sub Mul Sum", T.BROADCASTS | T.WRAPS),
+    **_each("Div Mod", T.BROADCASTS | T.SIGNED),
+    **_each("Min Max", T.BROADCASTS | T.ORDERS),
+    **_each("Pow Mean And Or Xor BitwiseAnd BitwiseOr BitwiseXor BitShift", T.BROADCASTS),
+    **_each("Less Greater LessOrEqual GreaterOrEqual", _COMPARES | T.ORDERS),
+    "Equal": Operator(_COMPARES | T.SAME_WHEN_WIDER),
+    "Where": Operator(T.BROADCASTS | T.MOVES | T.SAME_WHEN_WIDER),
+    "Clip": Operator(T.KEEPS_SHAPE | T.ORDERS),
+    "CumSum": Operator(T.KEEPS_SHAPE | T.WRAPS),
+    **_each("Softmax LogSoftmax Hardmax", T.KEEPS_SHAPE),
+    **_each("Squeeze Unsqueeze Flatten Transpose Concat", _SHUFFLES),
+    **dict.fromkeys(("Reshape", "Expand", "Tile", "Split"), Operator(_SHUFFLES, sizes=(1,))),
+    "Slice": Operator(_SHUFFLES, sizes=(1, 2, 4)),
+    "Pad": Operator(T.MOVES | T.SAME_WHEN_WIDER, sizes=(1,)),
+    **dict.fromkeys(("Gather", "GatherElements"), Operator(_SHUFFLES, indices=_INDEXED)),
+    **dict.fromkeys(("Scatter", "ScatterElements"), Operator(T.MOVES | T.SAME_WHEN_WIDER, indices=_INDEXED)),
+    **_each("GatherND ScatterND Trilu DepthToSpace SpaceToDepth ReverseSequence", T.MOVES | T.SAME_WHEN_WIDER),
+    **_each("Shape Size EyeLike", T.SAME_WHEN_WIDER),
+    "ConstantOfShape": Operator(T.SAME_WHEN_WIDER, sizes=(0,)),
+    "Range": Operator(T.SIGNED, sizes=(0, 1, 2), coordinates=(0, 1, 2)),
+    "OneHot": Operator(T.SIGNED, sizes=(1,)),
+    "TopK": Operator(T.ORDERS, sizes=(1,)),
+    **_each("ArgMin ArgMax", T.ORDERS),
+    "MatMul": Operator(T.WRAPS),
+    "ReduceSum": Operator(T.REDUCES | T.WRAPS | T.KEEPS_VALUES),
+    "ReduceProd": Operator(T.REDUCES | T.WRAPS),
+    "ReduceMean": Operator(T.REDUCES | T.KEEPS_VALUES),
+    **_each("ReduceMin ReduceMax", T.REDUCES | T.ORDERS | T.KEEPS_VALUES),
+    **_each("ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceSumSquare", T.REDUCES),
+    **_each("MaxPool AveragePool LpPool", T.POOLS),
+    **_each("GlobalAveragePool GlobalMaxPool", T.KEEPS_VALUES),
+    **_each("LSTM GRU RNN", T.RECURRENT),
+    "Resize": Operator(sizes=(2, 3), coordinates=(1, 2)),
+    "Upsample": Operator(sizes=(1,), coordinates=(1,)),
+    "GridSample": Operator(T.SENSITIVE, coordinates=(1,)),
+    "RoiAlign": Operator(coordinates=(1,), indices=((2, 0),)),
+    "NonZero": Operator(T.DATA_SIZED | T.SAME_WHEN_WIDER),
+    **_each("NonMaxSuppression Unique Compress", T.DATA_SIZED),
+    **_each("RandomNormal RandomNormalLike RandomUniform RandomUniformLike Bernoulli Multinomial", T.RANDOM),
+    **_each("SequenceConstruct SequenceEmpty SequenceAt SequenceInsert SequenceErase SequenceLength", T.SEQUENCE),
+    **_each("SplitToSequence ConcatFromSequence SequenceMap", T.SEQUENCE),
+    **_each("QuantizeLinear DequantizeLinear DynamicQuantizeLinear", T.QUANTISES),
+    **_each("QLinearConv QLinearMatMul ConvInteger MatMulInteger", T.QUANTISES),
+    "com.microsoft::EmbedLayerNormalization": Operator(indices=((0, 2), (1, 4), (8, 3))),
+}
+_UNDESCRIBED = Operator()
+
+
+def kinds_with(*traits: Trait) -> frozenset[str]:
+    """The operators that have any of these traits."""
+    wanted = functools.reduce(operator.or_, traits)
+    return frozenset(kind for kind, described in OPERATORS.items() if described.traits & wanted)
+
+
+def has(node: Node, *traits: Trait) -> bool:
+    """Whether the node has any of these traits."""
+    own = operator_of(node).traits
+    return any(trait in own for trait in traits)
+
+
+def operator_of(node: Node) -> Operator:
+    is_upsample = node.kind == "Resize" and len(node.inputs) == 2  # its form in opset 10
+    return OPERATORS.get("Upsample" if is_upsample else node.kind, _UNDESCRIBED)
+
+
+def shape_operands(node: Node) -> list[Tensor]:
+    return [tensor for position in operator_of(node).sizes if (tensor := node.input(position))]
+
+
+BROADCASTING = kinds_with(T.BROADCASTS)
+ELEMENTWISE = kinds_with(T.UNARY, T.BROADCASTS)

@@ -1,0 +1,31 @@
+"""Operators outside the standard."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from trtmend.analysis.schemas import NEWEST_OPSET, find_schema
+from trtmend.legality.problem import MISSING_OPERATOR, Code, Context, Problem
+from trtmend.model.graph import Node
+
+CUSTOM_OPERATOR = Code("custom-operator")
+
+_FROM_AN_OPTIMISER = "Convert the model as it was before ONNX Runtime's optimiser or quantiser ran."
+_ADVICE = {
+    "com.microsoft": _FROM_AN_OPTIMISER,
+    "com.microsoft.nchwc": _FROM_AN_OPTIMISER,
+    "com.ms.internal.nhwc": _FROM_AN_OPTIMISER,
+    "ai.onnx.ml": "Compute it outside the engine, or export the model in tensor operators alone.",
+}
+
+
+def problems(node: Node, context: Context) -> Iterator[Problem]:
+    if not node.domain or node.is_plugin:
+        return
+    if node.domain in _ADVICE and node.attrs.keys().isdisjoint(("plugin_version", "plugin_namespace")):
+        # The parser goes by the name alone, and would take it for the standard's operator of that name.
+        has_namesake = find_schema(node.op, NEWEST_OPSET) is not None
+        yield Problem(MISSING_OPERATOR, f"TensorRT has no {node.kind}", _ADVICE[node.domain], miscomputes=has_namesake)
+    else:
+        action = "passed through; TensorRT needs a plugin or a function for it"
+        yield Problem(CUSTOM_OPERATOR, f"{node.kind} is no standard operator", action, passes_through=True)

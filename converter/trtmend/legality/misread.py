@@ -1,0 +1,12 @@
+"""Forms that TensorRT's parser accepts and reads wrongly."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from trtmend.legality.problem import Context, Problem
+from trtmend.model.graph import Node
+
+
+def problems(node: Node, context: Context) -> Iterator[Problem]:
+    yield from ()

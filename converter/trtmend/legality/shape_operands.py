@@ -1,0 +1,53 @@
+"""Target shapes and axes that TensorRT cannot read."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from trtmend.analysis.traits import ELEMENTWISE, Trait, kinds_with, shape_operands
+from trtmend.analysis.values import elements_of, is_given
+from trtmend.legality.problem import Code, Context, Problem
+from trtmend.model import dims
+from trtmend.model.graph import Node, Tensor
+
+EXPAND_MINUS_ONE = Code("expand-minus-one")
+TARGET_LENGTH = Code("target-length")
+SQUEEZE_AXES = Code("squeeze-axes")
+
+_SHAPE_ARITHMETIC = ELEMENTWISE | kinds_with(Trait.KEEPS_VALUES) & kinds_with(Trait.MOVES)
+
+
+def problems(node: Node, context: Context) -> Iterator[Problem]:
+    if node.op in ("Expand", "Tile"):
+        yield from _target_problems(node)
+    elif node.op == "Squeeze" and not is_given(node, 1, "axes") and _squeezes_by_range(node, context):
+        cause = "TensorRT cannot tell which dynamic axes a Squeeze without axes removes"
+        yield Problem(SQUEEZE_AXES, cause, miscomputes=True)
+
+
+def decides_a_shape(tensor: Tensor) -> bool:
+    seen, waiting = {tensor}, [tensor]
+    while waiting:
+        current = waiting.pop()
+        for node in current.consumers:
+            if current in shape_operands(node):
+                return True
+            if node.kind in _SHAPE_ARITHMETIC:
+                waiting += set(node.outputs) - seen
+                seen.update(node.outputs)
+    return False
+
+
+def _target_problems(node: Node) -> Iterator[Problem]:
+    target = node.inputs[1]
+    if node.op == "Expand" and -1 in (elements_of(target) or []):
+        yield Problem(EXPAND_MINUS_ONE, "the target shape holds -1, which only PyTorch reads as 'keep this size'")
+    # A length that is merely unknown here may be plain to TensorRT; one that follows the input sizes is not.
+    if target.shape and isinstance(target.shape[0], dims.Expr) and not dims.depends_on(target.shape[0], "derived"):
+        advice = "Give the target shape a fixed length."
+        yield Problem(TARGET_LENGTH, "the length of the target shape is not fixed", advice)
+
+
+def _squeezes_by_range(node: Node, context: Context) -> bool:
+    dynamic = [dim for dim in node.inputs[0].shape or () if isinstance(dim, dims.Expr)]
+    return bool(dynamic) and all(dims.symbols(dim) <= context.ranges.sizes.keys() for dim in dynamic)

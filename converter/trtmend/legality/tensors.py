@@ -1,0 +1,76 @@
+"""Element types and ranks that TensorRT lacks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from trtmend.analysis.traits import Trait, has
+from trtmend.legality.backend import ALWAYS, Feature
+from trtmend.legality.problem import Code, Context, Problem
+from trtmend.model import types
+from trtmend.model.graph import Node, Tensor
+from trtmend.model.marks import BRIDGE
+
+DOUBLE = Code("double")
+NARROW_TYPE = Code("narrow-type")
+HIGH_RANK = Code("high-rank")
+
+MAX_RANK = 8
+UINT8_TO_ANY_TYPE = Feature(rtx=ALWAYS)
+
+# Operators that ONNX allows in these types, and that TensorRT-RTX 1.7 does not build in them.
+LACKING_IN = {
+    types.FLOAT16: ("Celu", "MeanVarianceNormalization"),
+    types.BFLOAT16: (
+        "Celu", "ConvTranspose", "GlobalLpPool", "GRU", "HardSwish", "LpNormalization", "LpPool",
+        "MeanVarianceNormalization", "Mish",
+    ),
+}  # fmt: skip
+
+
+def problems(node: Node, context: Context) -> Iterator[Problem]:
+    if node.op == "Constant" or has(node, Trait.QUANTISES):
+        return
+    tensors = [*node.inputs, *node.outputs]
+    for body in node.bodies.values():
+        tensors += [t for t in body.captures() if not t.is_constant and not (t.producer and BRIDGE in t.producer.marks)]
+    for tensor in tensors:
+        if tensor.dtype in types.CARRIERS and not _is_allowed(node, tensor, context):
+            if tensor.dtype == types.DOUBLE:
+                yield Problem(DOUBLE, "TensorRT has no double, and computes in float without saying so")
+            else:
+                cause = f"TensorRT cannot compute in {types.name(tensor.dtype)} inside a network"
+                yield Problem(NARROW_TYPE, cause, "Cast to int32, int64 or float before this operator.")
+            break
+    rank = max((tensor.rank or 0 for tensor in tensors), default=0)
+    if rank > MAX_RANK:
+        yield Problem(HIGH_RANK, f"a tensor has rank {rank}, above TensorRT's {MAX_RANK}", "Merge axes in the model.")
+
+
+def _is_allowed(node: Node, tensor: Tensor, context: Context) -> bool:
+    if context.is_quantised and tensor.dtype in types.INTEGERS and _is_quantised(tensor):
+        return True
+    if tensor.dtype != types.UINT8 or node.op not in ("Cast", "Identity", "Shape"):
+        return False
+    source, result = node.inputs[0], node.outputs[0]
+    if tensor is source and source.is_constant:
+        return result.dtype != types.UINT8
+    # uint8 may only enter and leave a network; standard TensorRT converts it to and from floats alone.
+    other = result if tensor is source else source
+    converts = (
+        context.backend.has(UINT8_TO_ANY_TYPE) or node.op != "Cast" or other.dtype in (types.FLOAT, types.FLOAT16)
+    )
+    return not context.enclosing and converts and (source.is_input if tensor is source else bool(result.exits))
+
+
+def _is_quantised(tensor: Tensor) -> bool:
+    """True if these integers stand for scaled floats: they flow, unconverted, into a dequantising operator."""
+    seen, waiting = {tensor}, [tensor]
+    while waiting:
+        for node in waiting.pop().consumers:
+            if has(node, Trait.QUANTISES) or node.domain:
+                return True
+            unconverted = {output for output in node.outputs if node.op not in ("Cast", "Shape", "Size")} - seen
+            seen |= unconverted
+            waiting += unconverted
+    return False

@@ -1,0 +1,142 @@
+"""From a model to its repaired form, without running or building anything."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import onnx
+
+from trtmend.analysis.interface import describe_inputs, fed_inputs, fix_inputs
+from trtmend.analysis.profiles import Profile, resolve_profile
+from trtmend.analysis.ranges import Ranges
+from trtmend.analysis.requirements import failure_at
+from trtmend.analysis.traits import Trait, has
+from trtmend.legality.backend import Backend
+from trtmend.legality.opsets import adopt_opset
+from trtmend.legality.problem import IMPOSSIBLE_RANGE, Context, Problem
+from trtmend.model import dims, types
+from trtmend.model.exporter import Export
+from trtmend.model.files import Model
+from trtmend.model.graph import Graph, Node
+from trtmend.model.importer import import_graph, inline_functions, opset_of
+from trtmend.model.record import Record
+from trtmend.options import Options
+from trtmend.results import Finding
+from trtmend.rewriting.driver import Driver
+from trtmend.rewriting.exits import NeedsOpset
+from trtmend.rewriting.journal import finding
+from trtmend.rewriting.rule import Rule
+from trtmend.rules import plugins
+from trtmend.rules.boundary import carry_interface
+from trtmend.rules.catalogue import RULES
+from trtmend.rules.plugins.rules import BY_NAME
+
+MIN_OPSET = 11  # has Range, and Slice, Pad and Resize with computed operands
+
+
+@dataclass(frozen=True)
+class Mended:
+    model: Model  # the very object that was given, if nothing had to change
+    graph: Graph
+    source: Model  # with functions inlined
+    opset: int
+    findings: list[Finding]
+    record: Record
+    profile: Profile
+
+    @property
+    def plugin_nodes(self) -> list[Node]:
+        return [node for node in self.graph.walk() if node.is_plugin]
+
+    def export(self, graph: Graph | None = None) -> Export:
+        export = Export(graph or self.graph, self.source, self.opset)
+        self.record.write(export.model.proto)
+        if self.plugin_nodes:
+            plugins.attach_native_forms(export.model.proto)
+        return export
+
+
+def mend(model: Model, options: Options, backend: Backend, cautious: bool = False) -> Mended:
+    source = inline_functions(model)
+    opset = max(opset_of(source.proto), plugins.MIN_OPSET if options.plugin_names else MIN_OPSET)
+    while True:
+        try:
+            return _mend_in(opset, model, source, options, backend, cautious)
+        except NeedsOpset as need:
+            opset = need.version
+
+
+def _mend_in(opset: int, model: Model, source: Model, options: Options, backend: Backend, cautious: bool) -> Mended:
+    graph, recorded = import_graph(source), Record.read(model.proto)
+    adopt_opset(graph, opset)
+    describe_inputs(graph)
+    profile = resolve_profile(graph, options, recorded)
+    fixed = fix_inputs(graph, options.fixed)
+    retyped = carry_interface(graph, opset)
+
+    is_quantised = any(has(node, Trait.QUANTISES) for node in graph.walk())
+    context = Context(backend, profile.ranges, opset_of(source.proto), opset, options, is_quantised, cautious)
+    driver = Driver(graph, context, _rules(options))
+    driver.journal.has_changes = bool(fixed or retyped)
+    driver.run()
+    findings = [*driver.journal.findings(graph), *_impossible_shapes(graph, profile)]
+
+    changed = {name: {"from": types.name(old), "to": types.name(types.CARRIERS[old])} for name, old in retyped.items()}
+    record = replace(
+        recorded,
+        types=recorded.types | changed,
+        fixed=recorded.fixed | {name: value.tolist() for name, value in fixed.items()},
+        ranges=recorded.ranges | (_ranges_to_record(graph, profile) if driver.relies_on_ranges else {}),
+    )
+    mended = Mended(model, graph, source, opset, findings, record, profile)
+    if driver.journal.has_changes:
+        return replace(mended, model=mended.export().model)
+    return mended if record == recorded else replace(mended, model=_with_record(model, record))
+
+
+def _with_record(model: Model, record: Record) -> Model:
+    proto = onnx.ModelProto()
+    proto.CopyFrom(model.proto)
+    record.write(proto)
+    return Model(proto, model.folder)
+
+
+def _rules(options: Options) -> list[Rule]:
+    return [*options.rules, *(rule for name in options.plugin_names for rule in BY_NAME[name]), *RULES]
+
+
+def _ranges_to_record(graph: Graph, profile: Profile) -> dict[str, dict[str, list[int]]]:
+    """-1 stands for a dimension that was given no range."""
+    points = Ranges(profile.ranges.sizes).points()
+    return {
+        tensor.name: {
+            point: [dim if isinstance(dim, int) else sizes.get(next(iter(dims.atoms(dim))), -1) for dim in tensor.shape]
+            for point, sizes in points.items()
+        }
+        for tensor in fed_inputs(graph)
+        if tensor.shape and any(dims.symbols(dim) & profile.ranges.sizes.keys() for dim in tensor.shape)
+    }
+
+
+def _impossible_shapes(graph: Graph, profile: Profile) -> list[Finding]:
+    for point, sizes in profile.ranges.points().items():
+        if sizes and (failure := failure_at(graph.nodes, sizes)):
+            node, requirement = failure
+            involved = dims.symbols(requirement.holds)
+            inputs = [t.name for t in fed_inputs(graph) if any(dims.symbols(dim) & involved for dim in t.shape or ())]
+            if inputs:
+                return [impossible_range(node, point, inputs, requirement.explain(node, sizes))]
+    return []
+
+
+def impossible_range(node: Node, point: str, inputs: list[str], reason: str) -> Finding:
+    names = ", ".join(f"'{name}'" for name in inputs)
+    problem = Problem(
+        IMPOSSIBLE_RANGE, f"the model fails at the {point} shape of input {names}: {reason}", miscomputes=True
+    )
+    return finding(
+        node,
+        problem,
+        "blocked",
+        f"Give {names} shapes that the model accepts, or export it again without the traced size.",
+    )

@@ -1,0 +1,78 @@
+"""Runs the stages for each wanted result, and writes all the results or none."""
+
+from __future__ import annotations
+
+import contextlib
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from trtmend.errors import UsageError
+from trtmend.model import files
+from trtmend.pipeline.job import Job
+from trtmend.pipeline.outcome import Outcome, last_of
+from trtmend.pipeline.stages import run_stages
+from trtmend.pipeline.variants import Split, Variant
+
+
+@dataclass(frozen=True)
+class Targets:
+    onnx: Path | None = None
+    engine: Path | None = None
+    builds: bool = False  # an engine is needed, even if it is not written
+
+    @property
+    def paths(self) -> list[Path]:
+        return [path for path in (self.onnx, self.engine) if path]
+
+
+def produce(job: Job, targets: Targets) -> Iterator[Outcome]:
+    split = Split.of(job.original, job.options.split_on) if job.options.split_on else None
+    variants = split.variants if split else [Variant()]
+    written = [variant.path(path) for path in targets.paths for variant in variants]
+    if split and targets.paths:
+        written.append(Split.manifest_path(targets.paths[-1]))
+    _check_paths(job, targets, written)
+
+    with contextlib.ExitStack() as published:
+        onnx_twin, engine_twin = (
+            path and published.enter_context(files.publishing(path)) for path in (targets.onnx, targets.engine)
+        )
+        staged = Targets(onnx_twin, engine_twin, targets.builds)
+        parts: list[tuple[str, Outcome]] = []
+        for variant in variants:
+            part = _produce_one(job, variant, staged)
+            parts.append((variant.label, part))
+            yield (outcome := Outcome(job.backend, variants=parts) if split else part)
+            if part.error:
+                raise part.error
+            if staged.onnx and targets.onnx and files.data_path(variant.path(staged.onnx)).exists():
+                written.append(files.data_path(variant.path(targets.onnx)))
+        if split and staged.paths:
+            split.write_manifest(staged.paths[-1])
+    yield replace(outcome, files=list(map(str, written)))
+
+
+def _check_paths(job: Job, targets: Targets, written: list[Path]) -> None:
+    options = job.options
+    if targets.onnx and targets.engine and targets.onnx.resolve() == targets.engine.resolve():
+        raise UsageError("--save-onnx and the output are one file")
+    side_files = [Path(path) for path in (options.timing_cache, options.save_repro, options.save_failing) if path]
+    for path in (*written, *side_files):
+        files.check_writable(path, job.original.files())
+
+
+def _produce_one(job: Job, variant: Variant, staged: Targets) -> Outcome:
+    options = replace(job.options, split_on=None, fixed={**job.options.fixed, **variant.fixed})
+    engine = job.scratch.folder / "model.engine" if staged.builds else None
+    outcome = last_of(run_stages(replace(job, options=options, engine=engine)))
+    if outcome.error or not outcome.repair:
+        return outcome
+    if staged.onnx:
+        outcome.repair.model.write(variant.path(staged.onnx))
+    if engine and staged.engine:
+        shutil.move(engine, variant.path(staged.engine))
+    elif engine:
+        return replace(outcome, engine=engine.read_bytes())
+    return outcome

@@ -1,0 +1,29 @@
+"""The first stage: the rules, and then the lower precision if one is asked for."""
+
+from __future__ import annotations
+
+from trtmend.legality.backend import PLUGINS
+from trtmend.pipeline.job import Job
+from trtmend.pipeline.mend import Mended, mend
+from trtmend.pipeline.outcome import Repair
+from trtmend.pipeline.precision import in_lower_precision
+
+
+def repair(job: Job, cautious: bool = False) -> tuple[Mended, Repair]:
+    job.options.progress("Rewriting")
+    mended = mend(job.original, job.options, job.backend, cautious)
+    repaired = Repair(mended.model, mended.record, mended.findings, _plugin_notes(mended, job))
+    if job.options.precision and not repaired.blockers:
+        return mended, in_lower_precision(job, mended, repaired)
+    return mended, repaired
+
+
+def _plugin_notes(mended: Mended, job: Job) -> list[str]:
+    if job.options.plugins == "auto":
+        return ["--plugins auto chose none: no kernel has been timed against its native form yet."]
+    if not mended.plugin_nodes:
+        return []
+    names = ", ".join(sorted({node.op for node in mended.plugin_nodes}))
+    if not job.backend.has(PLUGINS):
+        return [f"This {job.backend.title} takes no plugins, so its engine holds the native forms of {names}."]
+    return [f"The engine holds the plugin kernels of {names}: call trtmend_plugins.register() before loading it."]

@@ -1,0 +1,7 @@
+"""Sizes computed from data."""
+
+from __future__ import annotations
+
+from trtmend.rewriting.rule import Rule
+
+RULES: tuple[Rule, ...] = ()

@@ -1,0 +1,7 @@
+"""Attention, and ONNX Runtime's fused operators."""
+
+from __future__ import annotations
+
+from trtmend.rewriting.rule import Rule
+
+RULES: tuple[Rule, ...] = ()

@@ -1,0 +1,60 @@
+"""A package imports only from those below it, and no module lies on a cycle. Late and typing-only imports count."""
+
+import ast
+import graphlib
+from pathlib import Path
+
+import trtmend
+import trtmend_plugins
+
+LAYERS = [
+    "__main__ cli testing polygraphy __init__ api",
+    "report",
+    "pipeline",
+    "verify",
+    "engine",
+    "rules",
+    "rewriting",  # not `rewrite`, which would hide the verb
+    "legality",
+    "analysis",
+    "model",
+    "options results errors",
+]
+DEPTH = {f"trtmend.{name}": depth for depth, names in enumerate(LAYERS) for name in names.split()}
+
+
+def imports_in(package):
+    root = Path(package.__file__).parent
+    paths = {".".join(path.relative_to(root.parent).with_suffix("").parts): path for path in root.rglob("*.py")}
+
+    def module_of(*names):
+        return next((found for name in names for found in (name, f"{name}.__init__") if found in paths), names[-1])
+
+    def imported(path):
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.Import):
+                yield from (module_of(alias.name) for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                assert not node.level, f"{path} has a relative import"
+                yield from (module_of(f"{node.module}.{alias.name}", node.module) for alias in node.names)
+
+    return {name: set(imported(path)) for name, path in paths.items()}
+
+
+def depth_of(module):
+    return DEPTH[".".join(module.split(".")[:2])]
+
+
+def test_packages_import_only_downwards():
+    edges = [(a, b) for a, others in imports_in(trtmend).items() for b in others if b.startswith("trtmend.")]
+    assert len(edges) > 100
+    assert [(a, b) for a, b in edges if depth_of(b) < depth_of(a)] == []
+
+
+def test_no_module_lies_on_a_cycle():
+    modules = imports_in(trtmend) | imports_in(trtmend_plugins)
+    assert set(graphlib.TopologicalSorter(modules).static_order()) >= modules.keys()
+
+
+def test_the_plugins_import_nothing_of_the_converter():
+    assert not [name for names in imports_in(trtmend_plugins).values() for name in names if name.startswith("trtmend.")]
