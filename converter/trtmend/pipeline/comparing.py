@@ -20,6 +20,7 @@ from trtmend.pipeline.outcome import Build, Outcome, Repair
 from trtmend.results import FAILED, NOT_RUN, Comparison, Finding, Step
 from trtmend.rules.precision import simulated
 from trtmend.verify.gate import Gate
+from trtmend.verify.network import compare_network
 
 _MODEL_SUFFIXES = (".onnx", *files.TEXT_SUFFIXES)
 
@@ -36,6 +37,7 @@ def compare_result(job: Job, mended: Mended, outcome: Outcome, why_not_run: str 
         return
     yield (outcome := replace(outcome, onnx_comparison=_compare_models(gate, repair.model, repair.record)))
     _raise_on_a_difference(outcome)
+    yield (outcome := replace(outcome, network_comparison=_compare_network(job, gate, repair.model)))
     if why_not_run:
         yield (outcome := replace(outcome, engine_comparison=Comparison(message=why_not_run)))
     else:
@@ -77,10 +79,14 @@ def _model_outcome(job: Job, candidate: Model) -> Outcome:
     record.precision = job.options.precision or record.precision
     gate = Gate(job.original, candidate, record, job.options, job.scratch)
     message = "the candidate is an ONNX model"
+    network = Comparison(message="--network compares what TensorRT's parser makes of the candidate")
+    if job.options.network:
+        network = _compare_network(job, gate, candidate)
     return Outcome(
         repair=Repair(candidate, record),
         build=Build(Step(message=message)),
         onnx_comparison=_compare_models(gate, candidate, record),
+        network_comparison=network,
         engine_comparison=Comparison(message=message),
     )
 
@@ -96,6 +102,12 @@ def _impossible_range(gate: Gate, mended: Mended) -> Finding:
 
 def _compare_models(gate: Gate, candidate: Model, record: Record) -> Comparison:
     return gate.compare_model(candidate, simulated(candidate) if record.precision else None)
+
+
+def _compare_network(job: Job, gate: Gate, model: Model) -> Comparison:
+    if reason := backends.why_cannot_build(job.backend):
+        return Comparison(message=reason)
+    return compare_network(gate, model, job.backend.name, job.scratch)
 
 
 def _raise_on_a_difference(outcome: Outcome) -> None:

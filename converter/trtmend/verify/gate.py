@@ -22,6 +22,7 @@ from trtmend.model.record import Record
 from trtmend.model.types import Feed
 from trtmend.options import EVERY, Options, by_name
 from trtmend.results import FAILED, NOT_RUN, PASSED, Comparison, OutputComparison
+from trtmend.verify.contender import Contender
 from trtmend.verify.divergence import first_divergence
 from trtmend.verify.feeds import FeedMaker
 from trtmend.verify.metrics import Tolerance, as_recorded, compare_arrays, is_float, magnitude
@@ -145,6 +146,22 @@ class Gate:
                 self.subject.model, runnable, feeds, functools.partial(self._tolerance, EVERY), self._scratch
             )
         return comparison
+
+    def with_fixed_noise(self, model: Model) -> Model:
+        return model
+
+    def compare(self, contender: Contender, title: str) -> Comparison:
+        if skipped := self._not_run():
+            return skipped
+
+        def run(trial: Trial) -> Feed | str:
+            self._options.progress(f"Comparing {title}: {trial.label}")
+            try:
+                return contender.run(trial.feed)
+            except RunFailed as error:
+                return str(error)
+
+        return self._judge(map(run, self.trials.runs), [info.name for info in self.subject.model.proto.graph.output])[0]
 
     def compare_engine(self, backend: str, engine: Path) -> Comparison:
         graph = self.subject.model.proto.graph

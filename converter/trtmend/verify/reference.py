@@ -14,7 +14,7 @@ from onnx.reference.ops import op_resize
 
 from trtmend.model import types
 from trtmend.model.importer import opset_of
-from trtmend.verify.runners import session
+from trtmend.verify.sessions import session
 
 
 def evaluator(model: onnx.ModelProto, trust_onnxruntime: bool = True) -> ReferenceEvaluator:

@@ -9,7 +9,6 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
-import onnxruntime
 from polygraphy.backend.base import BaseRunner
 from polygraphy.backend.onnxrt import OnnxrtRunner
 from polygraphy.logger import G_LOGGER
@@ -17,6 +16,8 @@ from polygraphy.logger import G_LOGGER
 from trtmend.model import types
 from trtmend.model.files import Model, Scratch
 from trtmend.model.types import Feed
+from trtmend.verify.reference import evaluator
+from trtmend.verify.sessions import session
 
 ONNX_RUNTIME, ONNX_REFERENCE = "ONNX Runtime", "onnx.reference"
 _LACKS_KERNEL = re.compile(
@@ -48,19 +49,8 @@ def quiet() -> Iterator[None]:
         yield
 
 
-def session(model: Any, optimised: bool = False) -> onnxruntime.InferenceSession:
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = 4
-    options.enable_mem_reuse = False  # it trusts declared shapes, which may be stale
-    if not optimised:
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"], enable_fallback=False)
-
-
 class _ReferenceRunner(BaseRunner):
     def __init__(self, model: Model, trusted: bool) -> None:
-        from trtmend.verify.reference import evaluator
-
         super().__init__(prefix="onnx-reference")
         self._evaluator = evaluator(model.with_weights(), trusted)
 
