@@ -87,6 +87,7 @@ class Comparison(Step):
     outputs: list[OutputComparison] = field(default_factory=list)
     coverage: Coverage | None = None
     divergence: Divergence | None = None
+    notes: list[str] = field(default_factory=list)  # what was tried, and what was not
     failing_feed: str | None = None  # where it was saved
     replay: str | None = None  # the command that runs it again
 

@@ -10,6 +10,8 @@ import typer
 
 from trtmend.cli import flags as groups
 from trtmend.cli import profiles
+from trtmend.cli.help import GroupedHelp
+from trtmend.cli.stopping import stopping_cleanly
 from trtmend.cli.values import complete_half_io, repeat_flags
 
 app = typer.Typer(
@@ -30,9 +32,17 @@ def _command(*extra: inspect.Parameter) -> Callable[[Callable[..., None]], Calla
 
     def register(function: Callable[..., None]) -> Callable[..., None]:
         own = [p for p in inspect.signature(function).parameters.values() if p.kind != p.VAR_KEYWORD]
-        shared = [*groups.SHAPES, *groups.REWRITING, *groups.VERIFYING, *extra, *groups.BUILDING, *groups.REPORTS]
+        shared = [
+            *groups.SHAPES,
+            *groups.REWRITING,
+            *groups.PRECISION,
+            *groups.VERIFYING,
+            *extra,
+            *groups.BUILDING,
+            *groups.REPORTS,
+        ]
         function.__signature__ = inspect.Signature([*own, *shared])  # type: ignore[attr-defined]
-        return app.command()(function)
+        return app.command(cls=GroupedHelp)(function)
 
     return register
 
@@ -68,7 +78,9 @@ def check(context: typer.Context, model: Model, **flags: Any) -> None:
 def rewrite(
     context: typer.Context,
     model: Model,
-    output: Annotated[Path, typer.Option("--output", "-o", metavar="OUT.onnx")],
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="OUT.onnx", help="The rewritten model; .onnxtxt writes text.")
+    ],
     **flags: Any,
 ) -> None:
     """Rewrite and verify. The result is standard ONNX that trtexec can build."""
@@ -79,7 +91,7 @@ def rewrite(
 def convert(
     context: typer.Context,
     model: Model,
-    output: Annotated[Path, typer.Option("--output", "-o", metavar="OUT.engine")],
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="OUT.engine", help="The engine.")],
     **flags: Any,
 ) -> None:
     """Rewrite, verify, build, and compare the engine if there is a GPU."""
@@ -114,4 +126,5 @@ def main(arguments: list[str] | None = None) -> None:
     words = sys.argv[1:] if arguments is None else arguments
     shape_flags = {spelling: flag.name for flag in groups.SHAPES for spelling in flag.default.param_decls}
     del shape_flags["--max-length"]
-    app(profiles.pack(repeat_flags(complete_half_io(words)), shape_flags), prog_name="trtmend", obj=words)
+    with stopping_cleanly():
+        app(profiles.pack(repeat_flags(complete_half_io(words)), shape_flags), prog_name="trtmend", obj=words)

@@ -15,7 +15,7 @@ from trtmend.errors import UsageError
 Repeated = list[str] | None
 
 
-def _group(*rows: tuple[str, Any, str, str]) -> list[inspect.Parameter]:
+def _group(topic: str, *rows: tuple[str, Any, str, str]) -> list[inspect.Parameter]:
     """Each row is: spellings, type, what to call the value, help."""
     return [
         inspect.Parameter(
@@ -28,6 +28,7 @@ def _group(*rows: tuple[str, Any, str, str]) -> list[inspect.Parameter]:
                 metavar=metavar or None,
                 help=text,
                 show_default=False,
+                rich_help_panel=topic,
             ),
         )
         for spellings, kind, metavar, text in rows
@@ -35,6 +36,7 @@ def _group(*rows: tuple[str, Any, str, str]) -> list[inspect.Parameter]:
 
 
 SHAPES = _group(
+    "Shapes",
     ("--min-shapes --minShapes --trt-min-shapes", Repeated, "SHAPES", "The smallest shapes, as x:1x3x8x8,y:1x4."),
     ("--opt-shapes --optShapes --trt-opt-shapes", Repeated, "SHAPES", "The shapes to optimise for."),
     ("--max-shapes --maxShapes --trt-max-shapes", Repeated, "SHAPES", "The largest shapes."),
@@ -50,15 +52,20 @@ SHAPES = _group(
     ("--max-length", Repeated, "N|NAME:N", "The bound of a size computed from data, where the graph gives none."),
 )
 REWRITING = _group(
+    "Rewriting",
     ("--set", Repeated, "NAME=VALUE", "Fix an input to a constant and remove it."),
     ("--split-on", str | None, "NAME", "One result for each value of a flag; NAME=V1,V2 for an integer."),
     ("--plugins", str | None, "none|auto|all|NAME,…", "Which patterns become plugin nodes. Default: none."),
+)
+PRECISION = _group(
+    "Lower precision",
     ("--fp16", bool, "", "Compute in float16; inputs and outputs keep their types."),
     ("--bf16", bool, "", "Compute in bfloat16; inputs and outputs keep their types."),
     ("--keep-fp32", Repeated, "PATTERN", "Node names and operator types that stay in float32; * matches anything."),
     ("--half-io", Repeated, "[NAME,…]", "Lower the inputs and outputs too: all, or those named."),
 )
 VERIFYING = _group(
+    "Verifying",
     (
         "--inputs --load-inputs",
         list[Path] | None,
@@ -74,10 +81,13 @@ VERIFYING = _group(
     ("--seed", int | None, "N", "Seed of the generated inputs. Default: 0."),
     ("--save-failing", Path | None, "F.npz", "Where to save a failing feed. Default: the temporary folder."),
 )
-NO_VERIFY = _group(("--no-verify", bool, "", "Skip the comparison, and any trial build."))
-NETWORK = _group(("--network", bool, "", "Also compare the network that TensorRT parses from CANDIDATE.onnx."))
-REQUIRE_GPU = _group(("--require-gpu", bool, "", "Exit 4 unless the engine is run and compared."))
+NO_VERIFY = _group("Verifying", ("--no-verify", bool, "", "Skip the comparison, and any trial build."))
+NETWORK = _group(
+    "Verifying", ("--network", bool, "", "Also compare the network that TensorRT parses from CANDIDATE.onnx.")
+)
+REQUIRE_GPU = _group("Verifying", ("--require-gpu", bool, "", "Exit 4 unless the engine is run and compared."))
 BUILDING = _group(
+    "Building",
     ("--backend", str | None, "auto|tensorrt|rtx", "auto: standard TensorRT where it is installed, else TensorRT-RTX."),
     ("--workspace", str | None, "SIZE", "Scratch memory that layers may use, as 512M or 2G."),
     ("--optimization-level --builderOptimizationLevel", int | None, "0-5", "TensorRT's optimisation level."),
@@ -86,8 +96,9 @@ BUILDING = _group(
     ("--tf32", bool, "", "Allow TF32 products: faster, with errors near 1e-3."),
     ("--save-repro", Path | None, "F.onnx", "If the build fails, save a small model that fails in the same way."),
 )
-SAVE_ONNX = _group(("--save-onnx", Path | None, "F.onnx", "Also write the rewritten model."))
+SAVE_ONNX = _group("Building", ("--save-onnx", Path | None, "F.onnx", "Also write the rewritten model."))
 REPORTS = _group(
+    "Reports",
     ("--report", Path | None, "F.json", "The findings for programs."),
     ("--junit", Path | None, "F.xml", "The findings for CI."),
     ("--markdown", Path | None, "F.md", "The findings for a job summary."),

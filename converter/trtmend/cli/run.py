@@ -6,9 +6,9 @@ import contextlib
 import gc
 import secrets
 import shlex
-import signal
 import tempfile
 import threading
+import traceback
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -18,10 +18,10 @@ from rich.text import Text
 
 import trtmend
 from trtmend.cli.flags import to_options
-from trtmend.errors import TrtmendError, UsageError
+from trtmend.errors import ConversionError, TrtmendError, UsageError
 from trtmend.report import report_paths, terminal, write_reports
 from trtmend.report.words import printable
-from trtmend.results import Report
+from trtmend.results import NOT_RUN, Report
 
 _SLOW_SECONDS = 3  # without a terminal, only a step that lasts this long is logged
 _NOT_REPLAYED = ("--inputs", "--load-inputs", "--save-failing")
@@ -30,9 +30,7 @@ _NOT_REPLAYED = ("--inputs", "--load-inputs", "--save-failing")
 def run(verb: str, paths: list[Path | None], flags: dict[str, Any], options: dict[str, Any], words: list[str]) -> int:
     errors = Console(stderr=True, soft_wrap=True)
     reports: dict[str, Path] = {}
-    failure: TrtmendError | None = None
     gc.set_threshold(100_000)  # rescanning a large graph for garbage makes the time grow faster than the model
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that scratch files are removed
     try:
         reports = report_paths(flags, paths)
         options |= to_options(flags)
@@ -40,11 +38,16 @@ def run(verb: str, paths: list[Path | None], flags: dict[str, Any], options: dic
         with _progress(errors) as progress:
             report = getattr(trtmend, verb)(*paths, progress=progress, **options)
     except TrtmendError as error:
-        failure = error
         report = error.report or Report(command=verb, source=str(paths[0]), error=str(error), exit_code=error.exit_code)
+    except Exception as fault:  # Python would exit 1, which says that the outputs differ
+        if flags["verbose"]:
+            errors.print(Text(traceback.format_exc()))
+        report = Report(
+            command=verb, source=str(paths[0]), error=_unforeseen(fault), exit_code=ConversionError.exit_code
+        )
     _add_replay_commands(report, words)
 
-    if failure is None or report.exit_code in (1, 3) or _has_content(report):
+    if report.ok or _has_content(report):
         terminal.show(report, Console(soft_wrap=True), flags["verbose"])
     try:
         write_reports(report, reports)
@@ -55,9 +58,15 @@ def run(verb: str, paths: list[Path | None], flags: dict[str, Any], options: dic
     return report.exit_code
 
 
+def _unforeseen(fault: Exception) -> str:
+    if isinstance(fault, MemoryError):
+        return "the memory ran out: give smaller shape ranges, or --no-verify"
+    return f"trtmend itself failed on this model ({type(fault).__name__}: {fault}); --verbose shows where"
+
+
 def _has_content(report: Report) -> bool:
     return any(
-        part.findings or any(c.feeds or c.dropped_feeds for c in part.comparisons)
+        part.findings or any(step.status != NOT_RUN or step.message for step in part.steps.values())
         for part in report.variants or [report]
     )
 

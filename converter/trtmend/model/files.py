@@ -1,12 +1,11 @@
-"""Reading a model, and writing files whole or not at all."""
+"""A model, read from its file and written to one."""
 
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
-import signal
 import tempfile
-import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,10 +13,14 @@ from typing import Any
 
 import onnx
 import onnx.parser
+import onnx.printer
 from google.protobuf.message import DecodeError
 
 from trtmend.errors import UsageError
 from trtmend.model import storage
+from trtmend.model.publishing import data_path
+from trtmend.model.publishing import publishing as publishing
+from trtmend.model.storage import Stored
 
 TEXT_SUFFIXES = (".onnxtxt", ".onnxtext")
 _OTHER_FORMATS = {
@@ -55,11 +58,23 @@ class Model:
         if storage.needs_data_file(proto):
             with data_path(path).open("wb") as file:
                 proto = storage.write_data_file(proto, self.folder, file, data_path(path).name)
-        path.write_bytes(proto.SerializeToString(deterministic=True))
+        is_text = path.suffix.lower() in TEXT_SUFFIXES
+        path.write_bytes(_as_text(proto).encode() if is_text else proto.SerializeToString(deterministic=True))
 
 
-def data_path(model_path: Path) -> Path:
-    return model_path.with_name(model_path.name + ".data")
+def _as_text(proto: onnx.ModelProto) -> str:
+    text = onnx.printer.to_text(proto)
+    with contextlib.suppress(onnx.parser.ParseError):
+        if list(_numbers_in(onnx.parser.parse_model(text))) == list(_numbers_in(proto)):
+            return text
+    raise UsageError("ONNX's text syntax cannot hold this model exactly: write it to an .onnx file")
+
+
+def _numbers_in(proto: onnx.ModelProto) -> Iterator[object]:
+    for tensor in itertools.filterfalse(storage.is_external, storage.tensors_in(proto)):
+        yield list(tensor.string_data) or Stored(tensor).array.tobytes()
+    for node in storage.nodes_in(proto):
+        yield from (repr((attribute.f, *attribute.floats)) for attribute in node.attribute)
 
 
 def load(source: Any) -> Model:
@@ -74,8 +89,22 @@ def load(source: Any) -> Model:
         model = Model(proto)
     if not model.proto.graph.output or not model.proto.opset_import:
         raise UsageError(f"'{model.label}' is cut off or is not an ONNX model: it has no outputs or no opset")
+    _check_names(model)
     model.files()  # fails now, rather than halfway, on bad external data
     return model
+
+
+def _check_names(model: Model) -> None:
+    """Protobuf hands back as bytes what is not UTF-8, and no runtime's Python API takes such a name."""
+    for graph in storage.graphs_in(model.proto.graph):
+        infos = (*graph.input, *graph.output)
+        for name in itertools.chain(
+            (named.name for named in (graph, *infos, *graph.initializer)),
+            (dim.dim_param for info in infos for dim in info.type.tensor_type.shape.dim),
+            (text for node in graph.node for text in (node.name, node.op_type, *node.output)),
+        ):
+            if isinstance(name, bytes):
+                raise UsageError(f"the name {name!r} in the model is not UTF-8, as ONNX demands: rename it")
 
 
 def _parse(path: Path) -> onnx.ModelProto:
@@ -97,50 +126,6 @@ def _parse(path: Path) -> onnx.ModelProto:
         raise UsageError(f"'{path}' is cut off, nested too deeply or not an ONNX model ({detail})") from error
 
 
-def check_writable(path: Path, protected: set[Path]) -> None:
-    if not path.parent.is_dir():
-        raise UsageError(f"cannot write '{path}': the folder '{path.parent}' does not exist")
-    if path.is_dir():
-        raise UsageError(f"cannot write '{path}': it is a folder")
-    for written in (path, data_path(path)):
-        if written.exists() and any(other.exists() and written.samefile(other) for other in protected):
-            raise UsageError(f"the output '{written}' is an input file: choose another path")
-
-
-@contextlib.contextmanager
-def publishing(path: Path) -> Iterator[Path]:
-    """Give a scratch twin of `path`. All that is written in its folder moves beside `path` on success."""
-    try:
-        with tempfile.TemporaryDirectory(prefix=".trtmend-", dir=path.parent) as scratch:
-            yield Path(scratch) / path.name
-            with _uninterrupted():
-                for written in sorted(Path(scratch).iterdir(), key=lambda file: file.name == path.name):
-                    written.replace(path.with_name(written.name))
-    except OSError as error:
-        raise UsageError(f"cannot write '{path}': {error.strerror}") from error
-
-
-@contextlib.contextmanager
-def _uninterrupted() -> Iterator[None]:
-    """Ctrl-C must not fall between the renames of a model and of its weights."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    interrupts: list[int] = []
-    previous = signal.signal(signal.SIGINT, lambda number, _: interrupts.append(number))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, previous)
-    if interrupts:
-        signal.raise_signal(signal.SIGINT)
-
-
-def write_text(path: Path, text: str) -> None:
-    with publishing(path) as scratch:
-        scratch.write_text(text, encoding="utf-8")
-
-
 class Scratch:
     """Files for runtimes and builders that take a path. They last as long as the `with` block."""
 
@@ -156,7 +141,8 @@ class Scratch:
     def path_of(self, model: Model) -> Path:
         # Runtimes refuse external data that is reached through a link, so such a model is copied.
         files = model.files()
-        if model.path and (len(files) == 1 or not any(file.is_symlink() for file in files)):
+        is_linked = len(files) > 1 and any(file.is_symlink() for file in files)
+        if model.path and not is_linked and str(model.path.resolve()).isprintable():  # nor a path that is not UTF-8
             return model.path.resolve()
         path = next((path for known, path in self._written if known is model), None)
         if path is None:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from trtmend.errors import UsageError
-from trtmend.model import files
+from trtmend.model.publishing import check_writable, data_path, publishing
 from trtmend.pipeline.job import Job
 from trtmend.pipeline.outcome import Outcome, last_of
 from trtmend.pipeline.stages import run_stages
@@ -37,7 +37,7 @@ def produce(job: Job, targets: Targets) -> Iterator[Outcome]:
 
     with contextlib.ExitStack() as published:
         onnx_twin, engine_twin = (
-            path and published.enter_context(files.publishing(path)) for path in (targets.onnx, targets.engine)
+            path and published.enter_context(publishing(path)) for path in (targets.onnx, targets.engine)
         )
         staged = Targets(onnx_twin, engine_twin, targets.builds)
         parts: list[tuple[str, Outcome]] = []
@@ -47,8 +47,8 @@ def produce(job: Job, targets: Targets) -> Iterator[Outcome]:
             yield (outcome := Outcome(job.backend, variants=parts) if split else part)
             if part.error:
                 raise part.error
-            if staged.onnx and targets.onnx and files.data_path(variant.path(staged.onnx)).exists():
-                written.append(files.data_path(variant.path(targets.onnx)))
+            if staged.onnx and targets.onnx and data_path(variant.path(staged.onnx)).exists():
+                written.append(data_path(variant.path(targets.onnx)))
         if split and staged.paths:
             split.write_manifest(staged.paths[-1])
     yield replace(outcome, files=list(map(str, written)))
@@ -60,7 +60,7 @@ def _check_paths(job: Job, targets: Targets, written: list[Path]) -> None:
         raise UsageError("--save-onnx and the output are one file")
     side_files = [Path(path) for path in (options.timing_cache, options.save_repro, options.save_failing) if path]
     for path in (*written, *side_files):
-        files.check_writable(path, job.original.files())
+        check_writable(path, job.original.files())
 
 
 def _produce_one(job: Job, variant: Variant, staged: Targets) -> Outcome:

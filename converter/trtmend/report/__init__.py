@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from trtmend.errors import UsageError
-from trtmend.model.files import check_writable, data_path, write_text
+from trtmend.model.publishing import check_writable, data_path, write_text
 from trtmend.results import Report
 
 FORMATS = {"report": "json", "junit": "junit", "markdown": "markdown", "html": "html"}  # flag or keyword: module

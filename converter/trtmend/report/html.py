@@ -12,7 +12,7 @@ from xml.etree.ElementTree import Element, tostring
 import numpy as np
 
 from trtmend.report import words
-from trtmend.results import Comparison, Finding, OutputComparison, Report, Step
+from trtmend.results import Comparison, OutputComparison, Report, Step
 
 _RAMP = np.array([[244, 246, 250], [253, 200, 90], [200, 30, 40]])  # no error, half the worst, the worst
 
@@ -46,17 +46,17 @@ def render(report: Report) -> str:
 
 def _part(report: Report) -> Element:
     section = _tag("section", _tag("h2", report.source))
-    for title, groups in reversed(list(words.sections(report))):
-        section.extend([_tag("h3", title), *map(_cause, groups)])
+    for title, entries in reversed(list(words.sections(report))):
+        section.extend([_tag("h3", title), *map(_entry, entries)])
     section.extend(_tag("p", line) for line in (*words.remarks(report), *words.timing_lines(report)))
     for name, step in report.steps.items():
         section.extend([_tag("h3", name), _step(step)])
     return section
 
 
-def _cause(group: list[Finding]) -> Element:
-    card = _tag("div", _tag("strong", group[0].cause), _tag("p", group[0].action), css=f"card {group[0].status}")
-    for finding in group:
+def _entry(entry: words.Entry) -> Element:
+    card = _tag("div", _tag("strong", entry.cause), _tag("p", entry.action), css=f"card {entry.status}")
+    for finding in entry.nodes:
         if finding.before:
             after = [_tag("code", line) for line in finding.after] or [_tag("code", "(no nodes)")]
             sides = _tag(
@@ -87,7 +87,7 @@ def _figures(output: OutputComparison) -> Element:
     bars = (
         _tag(
             "div",
-            _tag("span", f"{count:,}" * bool(count)),
+            _tag("span", f"{count:,}" if count else ""),
             _tag("i", style=f"height:{90 * math.log1p(count) / tallest:.0f}px"),
             _tag("span", label),
         )

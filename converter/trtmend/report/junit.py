@@ -34,7 +34,7 @@ def render(report: Report) -> str:
                 _case(suite, name, output.name, output.status, output.message, [*figures, *details])
             if not outputs or (step.status == FAILED and all(outputs)):
                 _case(suite, name, name, step.status, step.message, details)
-    if report.error and root.find(".//failure") is None:
+    if report.error and (root.find(".//failure") is None or report.exit_code not in (1, 3)):
         _case(suite, "command", report.command, FAILED if report.exit_code in (1, 3) else "error", report.error, [])
     for element in (root, *root):
         for attribute, tag in (

@@ -20,8 +20,8 @@ def render(report: Report) -> str:
 
 def _part(report: Report) -> Iterator[str]:
     yield from (f"### {_text(report.source)}", "")
-    for title, groups in words.sections(report):
-        rows = [(group[0].cause, words.some(list(map(words.place, group)), 5), group[0].action) for group in groups]
+    for title, entries in words.sections(report):
+        rows = [(entry.cause, words.some(list(map(words.place, entry.nodes)), 5), entry.action) for entry in entries]
         yield from (f"**{title}**", "", *_table(("Cause", "Nodes", "Action"), rows))
     yield from _list([*words.remarks(report), *words.timing_lines(report)])
     for name, step in report.steps.items():

@@ -18,25 +18,27 @@ def show(report: Report, console: Console, verbose: bool) -> None:
     def line(text: str, style: str = "") -> None:
         console.print(Text(words.printable(text), style))
 
+    line(words.verdict(report), "bold green" if report.ok else "bold red")
     for part in report.variants or [report]:
         line(part.source, "bold")
-        if not part.findings and part.ok and part.command != "compare":
-            line("No node needs repair.")
-        for title, groups in words.sections(part):
-            line(title, f"bold {_COLOURS[groups[0][0].status]}")
-            for group in groups:
-                line(f"  {group[0].cause}: {_counted(group)}")
-                for finding in group if verbose else group[: _SHOWN_NODES[group[0].status]]:
+        hides_nodes = False
+        for title, entries in words.sections(part):
+            line(title, f"bold {_COLOURS[entries[0].status]}")
+            for entry in entries:
+                shown = entry.nodes if verbose else entry.nodes[: _SHOWN_NODES[entry.status]]
+                hides_nodes |= len(shown) < len(entry.nodes)
+                line(f"  {_counted(entry.nodes)}: {entry.causes[0]}")
+                for cause in entry.causes[1:]:
+                    line(f"    and {cause}")
+                for finding in shown:
                     line(f"    {words.place(finding)}", "dim")
-                line(f"    -> {group[0].action}")
-        if not verbose and any(
-            len(g) > _SHOWN_NODES[g[0].status] for _, groups in words.sections(part) for g in groups
-        ):
+                line(f"    -> {entry.action}")
+        if hides_nodes:
             line("--verbose lists every node.", "dim")
         for remark in words.remarks(part):
             line(remark)
         for name, step in part.steps.items():
-            if step.status == NOT_RUN and not part.ok and not (isinstance(step, Comparison) and step.dropped_feeds):
+            if step.status == NOT_RUN and (not step.message or part.blockers):
                 continue
             line(f"{name} {words.step_summary(step)}", _COLOURS[step.status])
             if isinstance(step, Comparison) and step.outputs:

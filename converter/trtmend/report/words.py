@@ -3,10 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
-from trtmend.results import PASSED, Comparison, Finding, OutputComparison, Report, Step
+from trtmend.results import PASSED, Comparison, Finding, LowerPrecision, OutputComparison, Report, Step
 
 OUTPUT_COLUMNS = ("Output", "Verdict", "Max abs", "At", "Max rel", "Wrong", "Cosine")
+_FAILURES = {1: "The outputs differ", 3: "The model cannot be converted"}
+_TITLES = {  # by status, and whether standard TensorRT would take it
+    ("fixed", False): "Fixed by trtmend",
+    ("kept", False): "Left as it is",
+    ("blocked", True): "Blocked on TensorRT-RTX; standard TensorRT documents support",
+    ("blocked", False): "Blocked; you need to change the model or the flags",
+}
 
 
 def printable(text: str) -> str:
@@ -14,64 +22,107 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
+@dataclass(frozen=True)
+class Entry:
+    """Nodes that had the same faults, and that were dealt with in the same way."""
+
+    status: str
+    causes: tuple[str, ...]
+    actions: tuple[str, ...]
+    nodes: list[Finding]  # one finding for each
+
+    @property
+    def cause(self) -> str:
+        return "; ".join(self.causes)
+
+    @property
+    def action(self) -> str:
+        return ("; " if self.status == "fixed" else " ").join(self.actions)
+
+
 def verdict(report: Report) -> str:
+    parts = report.variants or [report]
+    if report.exit_code == 3 and report.blockers:
+        blocked = {(finding.node, finding.scope) for finding in report.blockers}
+        return f"The model cannot be converted: {counted(len(blocked), 'node')} blocked"
     if not report.ok:
-        return {1: "The outputs differ", 3: "The model cannot be converted"}.get(
-            report.exit_code, "The command could not run"
+        return _FAILURES.get(report.exit_code, "The command could not finish")
+    repaired = {(f.node, f.scope) for part in parts for f in part.findings if f.status == "fixed"}
+    clauses = [f"{counted(len(repaired), 'node')} repaired"] if repaired else []
+    if not repaired and report.command != "compare":
+        clauses.append("no node needs repair")
+    for title, has_passed in (("passed", True), ("not run", False)):
+        steps = (name for part in parts for name, step in part.steps.items() if (step.status == PASSED) == has_passed)
+        if names := ", ".join(dict.fromkeys(steps)):
+            clauses.append(f"{title}: {names}")
+    return f"Done: {'; '.join(clauses)}"
+
+
+def sections(report: Report) -> Iterator[tuple[str, list[Entry]]]:
+    """Findings by who has to act, with one entry for each group of like nodes."""
+    by_node: dict[tuple[str, str, str], list[Finding]] = {}
+    for finding in report.findings:
+        by_node.setdefault((finding.status, finding.scope, finding.node), []).append(finding)
+    titled: dict[str, dict[object, Entry]] = {title: {} for title in _TITLES.values()}
+    for (status, *_), findings in by_node.items():
+        causes, actions = (
+            tuple(dict.fromkeys(texts)) for texts in zip(*((f.cause, f.action) for f in findings), strict=True)
         )
-    skipped = [
-        name for part in report.variants or [report] for name, step in part.steps.items() if step.status != PASSED
-    ]
-    return "Done" + (f"; not run: {', '.join(dict.fromkeys(skipped))}" if skipped else "")
-
-
-def sections(report: Report) -> Iterator[tuple[str, list[list[Finding]]]]:
-    """Findings by who has to act, then grouped by cause."""
-    titles = {
-        ("fixed", False): "Fixed by trtmend",
-        ("kept", False): "Left as it is",
-        ("blocked", True): "Blocked on TensorRT-RTX; standard TensorRT documents support",
-        ("blocked", False): "Blocked; you need to change the model or the flags",
-    }
-    for (status, standard), title in titles.items():
-        groups: dict[tuple[str, str], list[Finding]] = {}
-        for finding in report.findings:
-            if finding.status == status and (finding.standard_accepts and status == "blocked") == standard:
-                groups.setdefault((finding.cause, finding.action), []).append(finding)
-        if groups:
-            yield title, list(groups.values())
+        entries = titled[_TITLES[status, status == "blocked" and all(f.standard_accepts for f in findings)]]
+        entries.setdefault((causes, actions), Entry(status, causes, actions, [])).nodes.append(findings[0])
+    return ((title, list(entries.values())) for title, entries in titled.items() if entries)
 
 
 def place(finding: Finding) -> str:
-    return (
-        f"{finding.op} '{finding.node}'"
-        + f" in {finding.scope}" * bool(finding.scope)
-        + f" ({finding.source})" * bool(finding.source)
-    )
+    scope, source = f" in {finding.scope}" if finding.scope else "", f" ({finding.source})" if finding.source else ""
+    return f"{finding.op} '{finding.node}'{scope}{source}"
 
 
 def remarks(report: Report) -> Iterator[str]:
     for name, change in report.changed_types.items():
-        yield f"'{name}' is now {change['to']}, because TensorRT cannot bind {change['from']}."
+        is_lowered = change["from"] == "float"
+        reason = "as --half-io asks" if is_lowered else f"because TensorRT cannot bind {change['from']}"
+        yield f"'{name}' is now {change['to']}, {reason}."
     for name, value in report.fixed_inputs.items():
         yield f"Input '{name}' is fixed at {value}, and removed."
     if report.relied_on_ranges:
         yield "The result is valid only within the given shape ranges, which its metadata records."
+    for name, length in report.max_lengths.items():
+        yield f"The size '{name}' is taken to be at most {length}, which the metadata records."
+    if report.data_sizes:
+        sizes = counted(report.data_sizes, "size")
+        yield f"The engine computes {sizes} from data; each probably makes the GPU wait for the host."
+    if report.integer_share is not None:
+        yield f"{report.integer_share:.1%} of the multiply-adds kept integer form."
+    if report.precision:
+        yield from _precision_remarks(report.precision)
     yield from report.notes
+
+
+def _precision_remarks(precision: LowerPrecision) -> Iterator[str]:
+    yield f"{precision.share:.1%} of the multiply-adds are in {precision.dtype}."
+    by_reason: dict[str, list[str]] = {}
+    for kept in precision.kept:
+        by_reason.setdefault(kept.reason, []).append(f"{kept.op} '{kept.node}'")
+    for reason, nodes in by_reason.items():
+        yield f"In float32, as {reason}: {some(nodes, 3)}."
+    if precision.repeat_flag:
+        yield f"To make this choice again without the search: {precision.repeat_flag}"
 
 
 def step_summary(step: Step) -> str:
     parts = [step.message] if step.message else []
     if isinstance(step, Comparison) and step.feeds:
-        parts.append(f"{step.feeds} feed{'s' * (step.feeds > 1)} against {step.reference}")
+        parts.append(f"{counted(step.feeds, 'feed')} against {step.reference}")
         if step.dropped_feeds:
             parts.append(f"{step.dropped_feeds} more dropped, as the original fails on them")
-    return step.status + f": {'; '.join(parts)}" * bool(parts)
+    return f"{step.status}: {'; '.join(parts)}" if parts else step.status
 
 
 def comparison_details(step: Step) -> Iterator[str]:
     if not isinstance(step, Comparison):
         return
+    yield from step.notes
     for output in step.outputs:
         if output.message:
             yield f"'{output.name}': {output.message}"
@@ -79,17 +130,13 @@ def comparison_details(step: Step) -> Iterator[str]:
         yield f"The tolerance was widened by up to {noise:.3g}, for rounding noise measured on the original."
     if coverage := step.coverage:
         total = coverage.reached + len(coverage.unreached)
-        yield (
-            f"Branch coverage: {coverage.reached} of {total}"
-            + f" ({coverage.impossible} more can never be taken)" * bool(coverage.impossible)
-        )
+        never = f" ({coverage.impossible} more can never be taken)" if coverage.impossible else ""
+        yield f"Branch coverage: {coverage.reached} of {total}{never}"
         if coverage.unreached:
             yield f"No feed reached: {some(coverage.unreached, 3)}"
     if found := step.divergence:
-        yield (
-            f"First to diverge: tensor '{found.tensor}' of {found.op} '{found.node}'"
-            + f", made by the rule {found.rule}" * bool(found.rule)
-        )
+        maker = f", made by the rule {found.rule}" if found.rule else ""
+        yield f"First to diverge: tensor '{found.tensor}' of {found.op} '{found.node}'{maker}"
     if step.failing_feed:
         yield f"Replay it with: {step.replay}" if step.replay else f"The failing feed is saved in {step.failing_feed}"
 
@@ -114,4 +161,9 @@ def timing_lines(report: Report) -> Iterator[str]:
 
 
 def some(items: Sequence[str], most: int) -> str:
-    return ", ".join(items[:most]) + f" and {len(items) - most} more" * (len(items) > most)
+    shown = ", ".join(items[:most])
+    return f"{shown} and {len(items) - most} more" if len(items) > most else shown
+
+
+def counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count} {noun}s"
