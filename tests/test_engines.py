@@ -36,7 +36,7 @@ def engine_computing(gpu, monkeypatch):
     def install(model):
         call = child.call
 
-        def call_here(function, *arguments):
+        def call_here(function, *arguments, kind=None):
             module, _, name = function.partition(":")
             return getattr(runtime, name)(*arguments) if module == runtime.__name__ else call(function, *arguments)
 
@@ -93,7 +93,7 @@ def test_builder_settings_reach_tensorrt(cli):
 
 def test_an_abort_in_tensorrt_becomes_a_report(monkeypatch):
     call = child.call
-    monkeypatch.setattr(child, "call", lambda function, *_: call("os:abort"))
+    monkeypatch.setattr(child, "call", lambda function, *_, kind=None: call("os:abort"))
     [blocker] = trtmend.check(parse("(float[3] x) => (float[3] y) { y = Relu(x) }")).blockers
     assert "crashed" in blocker.cause and "signal 6" in blocker.cause
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import importlib.metadata
 import importlib.util
 from dataclasses import dataclass, replace
@@ -34,6 +35,7 @@ def choose(asked: str) -> Backend:
     return backend
 
 
+@functools.cache
 def find_gpu() -> Gpu | None:
     found = child.call("trtmend.engine.device:first_gpu") if importlib.util.find_spec("cuda") else None
     return Gpu(*found) if found else None

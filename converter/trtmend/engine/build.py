@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 from types import ModuleType
 from typing import Any
@@ -26,16 +27,27 @@ def load_tensorrt(backend: str, uses_plugins: bool) -> ModuleType:
     return trt
 
 
-def build(job: BuildJob) -> BuildResult:
-    trt = load_tensorrt(job.backend, job.uses_plugins)
-    logged: list[str] = []
+@functools.cache
+def _logger(trt: ModuleType) -> Any:
+    """TensorRT keeps the first logger that it is given for the life of the process."""
 
     class Logger(trt.ILogger):  # type: ignore[name-defined]
+        def __init__(self) -> None:
+            super().__init__()
+            self.errors: list[str] = []
+
         def log(self, severity: Any, message: str) -> None:
             if int(severity) <= int(trt.ILogger.ERROR) and not any(text in message for text in _HARMLESS):
-                logged.append(message)
+                self.errors.append(message)
 
-    logger = Logger()
+    return Logger()
+
+
+def build(job: BuildJob) -> BuildResult:
+    trt = load_tensorrt(job.backend, job.uses_plugins)
+    logger = _logger(trt)
+    logged = logger.errors
+    logged.clear()
     if job.backend == "tensorrt":
         trt.init_libnvinfer_plugins(logger, "")
     builder = trt.Builder(logger)

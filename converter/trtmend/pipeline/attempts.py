@@ -6,6 +6,7 @@ from pathlib import Path
 
 from trtmend.engine import child
 from trtmend.engine.jobs import BuildJob, BuildResult
+from trtmend.legality.backend import BUILDS_WITHOUT_GPU
 from trtmend.model.files import Model
 from trtmend.pipeline.job import Job
 from trtmend.pipeline.mend import Mended
@@ -27,7 +28,9 @@ def attempt(job: Job, model: Model, mended: Mended, engine: Path | None = None) 
         timing_cache=Path(options.timing_cache).resolve() if options.timing_cache else None,
         tf32=options.tf32,
     )
+    # A worker that has built on the GPU would hold on to its memory.
+    kind = f"build with {job.backend.name}" if job.backend.has(BUILDS_WITHOUT_GPU) else None
     try:
-        return child.call("trtmend.engine.build:build", request)
+        return child.call("trtmend.engine.build:build", request, kind=kind)
     except child.Crashed as crash:
         return BuildResult(errors=[f"{job.backend.title} crashed: {crash}"])
