@@ -1,0 +1,161 @@
+"""Holds a sample's rewritten model against the original, with trtmend's own verification off."""
+
+from __future__ import annotations
+
+import re
+import tempfile
+import threading
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+from onnx import helper
+
+from cases import Case, Feed, assert_outputs_match
+from fuzzing.writer import Sample
+from stock_build import stock_refusal
+from trtmend.engine.network.evaluation import Program
+from trtmend.engine.network.failures import NotComputable, NotParsed
+from trtmend.engine.network.reading import parse
+from trtmend.legality.backend import RTX, Backend
+from trtmend.model.files import Model
+from trtmend.options import Options
+from trtmend.pipeline.mend import mend
+
+SECONDS_TO_RUN = 10
+_ONNXRUNTIME_NOISE = re.compile(
+    r"\[ONNXRuntimeError\] : \d+ : \w+ :|Non-zero status code returned while running"
+    r"|node\. Name:|Status Message|/onnxruntime_src\S+"
+)
+
+EQUAL, UNCHANGED, REFUSED, NEVER_RUNS = "equal", "unchanged", "refused", "the original never runs"
+UNFORESEEN = "refused by TensorRT alone"
+DIFFERS, NETWORK_DIFFERS, CRASHES = "DIFFERS", "NETWORK DIFFERS", "CRASHES"
+FAULTS = (DIFFERS, NETWORK_DIFFERS, CRASHES)
+
+Run = Callable[[Feed], list[np.ndarray]]
+Reference = list[tuple[Feed, list[np.ndarray]]]
+
+
+@dataclass(frozen=True)
+class Checks:
+    backend: Backend = RTX
+    network: bool = False
+    build: bool = False
+
+
+@dataclass(frozen=True)
+class Verdict:
+    kind: str
+    cause: str = ""
+    feed: Feed | None = None
+    rewritten: onnx.ModelProto | None = None
+
+
+def judge(sample: Sample, checks: Checks) -> Verdict:
+    reference = _reference(sample)
+    if not reference:
+        return Verdict(NEVER_RUNS)
+    original = Model(_with_declared_outputs(sample.model, reference))
+    ranges = {
+        f"{point}_shapes": {name: shapes[point] for name, shapes in sample.shapes.items()}
+        for point in ("min", "opt", "max")
+    }
+    try:
+        mended = mend(original, Options.of(ranges | sample.options), checks.backend)
+    except Exception as error:
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        return Verdict(CRASHES, f"{error!r} at {Path(place.filename).name}:{place.lineno}")
+    if blocker := next((finding for finding in mended.findings if finding.status == "blocked"), None):
+        reason = re.match(r"Not repaired, (because .*?)\. ", blocker.action + " ")
+        return Verdict(REFUSED, f"{blocker.code} {reason[1] if reason else ''}".strip())
+    rewritten = mended.model.with_weights()
+    is_changed = rewritten.graph != original.proto.graph
+    if is_changed and (fault := _first_difference(sample, reference, lambda: _runner(rewritten))):
+        return Verdict(DIFFERS, *fault, rewritten)
+    if checks.build and (refusal := stock_refusal(rewritten, sample.shapes)):
+        return Verdict(UNFORESEEN, refusal, None, rewritten)
+    if checks.network and (verdict := _judge_network(sample, reference, rewritten)):
+        return verdict
+    return Verdict(EQUAL if is_changed else UNCHANGED, rewritten=rewritten)
+
+
+def _runner(model: onnx.ModelProto) -> Run:
+    settings = onnxruntime.SessionOptions()
+    settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    settings.log_severity_level = 4
+    settings.intra_op_num_threads = 1  # starting a thread pool costs more than these models do
+    session = onnxruntime.InferenceSession(model.SerializeToString(), settings, enable_fallback=False)
+    dtypes = {info.name: helper.tensor_dtype_to_np_dtype(info.type.tensor_type.elem_type) for info in model.graph.input}
+
+    def run(feed: Feed) -> list[np.ndarray]:
+        options = onnxruntime.RunOptions()
+        options.log_severity_level = 4
+        deadline = threading.Timer(SECONDS_TO_RUN, setattr, (options, "terminate", True))
+        deadline.start()
+        try:
+            return session.run(None, {name: feed[name].astype(dtype) for name, dtype in dtypes.items()}, options)
+        finally:
+            deadline.cancel()
+
+    return run
+
+
+def _reference(sample: Sample) -> Reference:
+    """Nothing is promised for a feed on which the original fails."""
+    reference = []
+    try:
+        run = _runner(sample.model)
+    except Exception:  # ONNX Runtime's errors share no other base class
+        return []
+    for feed in sample.feeds:
+        try:
+            outputs = run(feed)
+        except Exception:
+            continue
+        if all(isinstance(output, np.ndarray) for output in outputs):
+            reference.append((feed, outputs))
+    return reference
+
+
+def _with_declared_outputs(model: onnx.ModelProto, reference: Reference) -> onnx.ModelProto:
+    declared = onnx.ModelProto()
+    declared.CopyFrom(model)
+    for position, info in enumerate(declared.graph.output):
+        [first, *others] = [outputs[position] for _, outputs in reference]
+        shape = [None] * first.ndim if all(other.ndim == first.ndim for other in others) else None
+        info.type.CopyFrom(helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(first.dtype), shape))
+    return declared
+
+
+def _first_difference(sample: Sample, reference: Reference, load: Callable[[], Run]) -> tuple[str, Feed] | None:
+    measure, feed = Case(sample.name, sample.model, [], tolerance=sample.tolerance), reference[0][0]
+    try:
+        run = load()
+        for feed, expected in reference:
+            # uint64 comes back as int64 with the same bits.
+            pairs = zip(run(feed), expected, strict=True)
+            actual = [found.astype(np.uint64) if wanted.dtype == np.uint64 else found for found, wanted in pairs]
+            assert_outputs_match(measure, expected, actual)
+    except NotComputable:
+        raise
+    except Exception as error:
+        return " ".join(_ONNXRUNTIME_NOISE.sub("", str(error)).split()), feed
+    return None
+
+
+def _judge_network(sample: Sample, reference: Reference, rewritten: onnx.ModelProto) -> Verdict | None:
+    with tempfile.TemporaryDirectory() as folder:
+        onnx.save(rewritten, path := Path(folder) / "model.onnx")
+        try:
+            program = Program(parse(path, RTX.name))
+            fault = _first_difference(
+                sample, reference, lambda: lambda feed: list(program.run(feed, SECONDS_TO_RUN).values())
+            )
+        except (NotParsed, NotComputable) as error:
+            return Verdict(UNFORESEEN, f"{type(error).__name__}: {error}", None, rewritten)
+    return Verdict(NETWORK_DIFFERS, *fault, rewritten) if fault else None
