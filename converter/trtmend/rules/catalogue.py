@@ -18,6 +18,7 @@ from trtmend.rules import (
     transformers,
 )
 from trtmend.rules.branch import guards, native, prove, select, sink
+from trtmend.rules.operators.folding import fold_constant_node
 from trtmend.rules.resize.gathers import resize_by_gathers
 from trtmend.rules.resize.native import resize_natively
 
@@ -25,6 +26,7 @@ RULES: tuple[Rule, ...] = (
     # Old forms first, so that the other rules need know only the model's own opset.
     opsets.align_legacy_broadcast,
     opsets.upgrade_opset,
+    fold_constant_node,
     *quantised.RULES,
     *data_sizes.RULES,
     *transformers.RULES,
@@ -56,7 +58,7 @@ RULES: tuple[Rule, ...] = (
     sequences.map_items,
     fourier.dft_by_matmul,
     fourier.stft_by_frames,
-    *operators.RULES,
+    *(rule for rule in operators.RULES if rule is not fold_constant_node),
     narrow.cast_between_carriers,
     narrow.carry_through_subgraphs,
     narrow.compute_in_carriers,
