@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import contextlib
-import os
-import pickle
-import subprocess
-import sys
-import tempfile
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
+from trtmend.engine import child
 from trtmend.engine.network.evaluation import TIME_LIMIT, Feed, Program
 from trtmend.engine.network.failures import NetworkError, NotComputable
 from trtmend.engine.network.reading import parse
 from trtmend.errors import UnavailableError
+
+_held: list[Program] = []  # in the child
 
 
 class ParsedNetwork:
@@ -25,16 +23,9 @@ class ParsedNetwork:
     """
 
     def __init__(self, model: Path | str, backend: str = "rtx") -> None:
-        search_path = [str(Path(entry).resolve()) for entry in sys.path]
-        bootstrap = f"import sys; sys.path[:] = {search_path!r}; from {__name__} import serve; serve()"
         with contextlib.ExitStack() as stack:
-            self._log = stack.enter_context(tempfile.TemporaryFile())
-            self._child = subprocess.Popen(
-                [sys.executable, "-c", bootstrap], stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._log
-            )
-            stack.enter_context(contextlib.suppress(BrokenPipeError))
-            stack.enter_context(self._child)
-            stack.callback(self._child.kill)
+            # Standard TensorRT holds on to the GPU, so its process is not kept for the next network.
+            self._worker = stack.enter_context(child.borrowed("network" if backend == "rtx" else None))
             self._ask("parse", Path(model).resolve(), backend)
             self._resources = stack.pop_all()
 
@@ -47,7 +38,9 @@ class ParsedNetwork:
         return self._ask("trace", feed, set(names), seconds)
 
     def close(self) -> None:
-        self._resources.close()
+        with self._resources:
+            if self._worker.is_reusable:
+                self._ask("forget")
 
     def __enter__(self) -> ParsedNetwork:
         return self
@@ -56,36 +49,21 @@ class ParsedNetwork:
         self.close()
 
     def _ask(self, *request: Any) -> Feed:
-        assert self._child.stdin and self._child.stdout
         try:
-            pickle.dump(request, self._child.stdin, pickle.HIGHEST_PROTOCOL)
-            self._child.stdin.flush()
-            answer = pickle.load(self._child.stdout)
-        except (OSError, EOFError, pickle.UnpicklingError):
-            code = self._child.wait()
-            self._log.seek(0)
-            last_words = self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
-            ending = f"signal {-code}" if code < 0 else f"exit code {code}"
-            raise NotComputable(f"the process that holds the network ended with {ending}: {last_words}") from None
-        if isinstance(answer, NetworkError):
-            raise answer
-        return answer
+            result = self._worker.call(f"{__name__}:answer", *request)
+        except (child.Crashed, UnavailableError) as error:
+            raise NotComputable(f"the network cannot be read or computed: {error}") from None
+        if isinstance(result, NetworkError):
+            raise result
+        return result
 
 
-def serve() -> None:
-    requests, answers = os.fdopen(0, "rb"), os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # TensorRT writes to the standard output
-    answer: Feed | NetworkError
-    while requests.peek(1):
-        verb, *arguments = pickle.load(requests)
-        try:
-            if verb == "parse":
-                program, answer = Program(parse(*arguments)), {}
-            else:
-                answer = getattr(program, verb)(*arguments)
-        except UnavailableError as error:
-            answer = NotComputable(str(error))
-        except NetworkError as error:
-            answer = error
-        pickle.dump(answer, answers, pickle.HIGHEST_PROTOCOL)
-        answers.flush()
+def answer(verb: str, *arguments: Any) -> Feed | NetworkError:
+    """The child's side of `ParsedNetwork`."""
+    try:
+        if verb in ("run", "trace"):
+            return getattr(_held[0], verb)(*arguments)
+        _held[:] = [Program(parse(*arguments))] if verb == "parse" else []
+    except NetworkError as error:
+        return error
+    return {}

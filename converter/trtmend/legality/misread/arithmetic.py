@@ -1,0 +1,99 @@
+"""Operators that the parser spells out in a formula of its own, which is not the standard's."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from trtmend.analysis.values import integers
+from trtmend.legality.misread.forms import misread
+from trtmend.legality.problem import Code, Context
+from trtmend.model import dims, types
+from trtmend.model.graph import Node
+
+LOG_SOFTMAX = Code("misread-log-softmax")
+LONG_HALF_SUM = Code("misread-log-sum-exp")
+IDLE_REDUCTION = Code("misread-reduction")
+CLIP_BOUNDS = Code("misread-clip")
+HALF_MEAN = Code("misread-mean")
+VECTOR_PRODUCT = Code("misread-matmul")
+IGNORED_ADDEND = Code("misread-gemm")
+ONE_GROUP = Code("misread-group-normalization")
+
+_BOUNDED = ("Tanh", "Sigmoid", "Softmax")
+_LARGEST_HALF = int(np.finfo(np.float16).max)
+
+
+@misread(LOG_SOFTMAX, "LogSoftmax")
+def log_of_softmax(node: Node, context: Context) -> str | None:
+    source = node.inputs[0].producer
+    if node.inputs[0].dtype == types.FLOAT and source and source.kind in _BOUNDED:
+        return None
+    return "TensorRT's parser takes the logarithm of a Softmax, which is -inf wherever that rounds to 0"
+
+
+@misread(LONG_HALF_SUM, "ReduceLogSumExp")
+def long_sum_in_half(node: Node, context: Context) -> str | None:
+    x = node.inputs[0]
+    if x.dtype != types.FLOAT16:
+        return None
+    if x.shape is not None:
+        count = dims.product(x.shape[axis] for axis in integers(node, 1, "axes") or range(len(x.shape)))
+        if context.ranges.at_least(_LARGEST_HALF, count):
+            return None
+    return f"TensorRT's parser keeps the sum in float16, which more than {_LARGEST_HALF} elements can overflow"
+
+
+@misread(IDLE_REDUCTION, "ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceSumSquare")
+def reduction_over_no_axis(node: Node, context: Context) -> str | None:
+    axes = node.input(1)
+    if node.attrs.get("noop_with_empty_axes") == 1 and (axes is None or axes.shape == (0,)):
+        return "with no axis to reduce, TensorRT's parser skips the operator's elementwise steps too"
+    return None
+
+
+@misread(CLIP_BOUNDS, "Clip")
+def constant_bounds(node: Node, context: Context) -> str | None:
+    low, high = (_bound(node, position, name) for position, name in ((1, "min"), (2, "max")))
+    dtype = node.inputs[0].dtype
+    if dtype == types.INT8 and any(bound is not None and bound < 0 for bound in (low, high)):
+        return "TensorRT's parser reads a negative int8 bound wrongly"
+    if dtype in types.FLOATS | {types.INT8} and low is not None and high is not None and low > high:
+        return "where min is above max, TensorRT gives min, and ONNX gives max"
+    return None
+
+
+def _bound(node: Node, position: int, attribute: str) -> float | None:
+    operand = node.input(position)
+    if operand is None:
+        return node.attrs.get(attribute)
+    return None if operand.constant is None or operand.constant.size != 1 else operand.constant.item()
+
+
+@misread(HALF_MEAN, "Mean")
+def mean_of_halves(node: Node, context: Context) -> str | None:
+    if node.inputs[0].dtype in (types.FLOAT16, types.BFLOAT16):
+        return "TensorRT's parser writes the factor 1/n as a float32, and reads half of its bits as a 16-bit float"
+    return None
+
+
+@misread(VECTOR_PRODUCT, "MatMul")
+def vector_times_batch(node: Node, context: Context) -> str | None:
+    vector, matrices = node.inputs
+    if vector.rank == 1 and any(size != 1 for size in (matrices.shape or ())[:-2]):
+        return "after multiplying a vector by a batch of matrices, TensorRT's parser drops the wrong axis"
+    return None
+
+
+@misread(IGNORED_ADDEND, "Gemm")
+def addend_times_zero(node: Node, context: Context) -> str | None:
+    addend = node.input(2)
+    if addend and node.attrs.get("beta") == 0 and (addend.constant is None or not np.isfinite(addend.constant).all()):
+        return "with beta=0, TensorRT still adds 0 * C, which is NaN where C is not finite"
+    return None
+
+
+@misread(ONE_GROUP, "GroupNormalization")
+def one_group(node: Node, context: Context) -> str | None:
+    if node.attrs.get("num_groups") == 1 and (node.inputs[0].shape or ())[1:2] != (1,):
+        return "with one group, TensorRT's parser makes the layer of an InstanceNormalization, which has one a channel"
+    return None

@@ -1,0 +1,85 @@
+"""Attributes that the parser drops, or reads otherwise than ONNX Runtime."""
+
+from __future__ import annotations
+
+import functools
+
+from trtmend.analysis.schemas import NEWEST_OPSET, signature_of
+from trtmend.analysis.traits import ELEMENTWISE
+from trtmend.legality.backend import DATA_SIZED_LAYERS
+from trtmend.legality.misread.forms import misread
+from trtmend.legality.problem import Code, Context
+from trtmend.model.graph import Node
+
+UNKNOWN_ATTRIBUTE = Code("unknown-attribute")
+WRONG_DEFAULT = Code("misread-default")
+ODD_FLAG = Code("misread-flag")
+BATCHED_SCAN = Code("misread-scan")
+
+NEWEST_READ = 24  # the sweep shows that the parser reads the attributes up to this opset, but for those listed here
+HAMMING_FACTORS = 29  # the opset that gives HammingWindow its factors as attributes, with new defaults
+_OF_TENSORRT = ("trt_", "plugin_", "allowzero")
+_ONLY_ROUNDING = {"stash_type"}
+# ONNX Runtime takes these flags as set only at 1, and the parser at anything but 0. The second kind is the reverse.
+_SET_AT_ONE = ("keepdims", "ceil_mode", "largest", "interleaved")
+_SET_UNLESS_ZERO = ("count_include_pad", "align_corners")
+
+
+@misread(UNKNOWN_ATTRIBUTE, advice=f"Export the model with opset {NEWEST_READ} or older, and without that attribute.")
+def unknown_attribute(node: Node, context: Context) -> str | None:
+    if node.op == "HammingWindow" and node.opset >= HAMMING_FACTORS:
+        return "TensorRT's parser ignores alpha and beta, and takes the factors of older opsets"
+    signature = signature_of(node.op, node.opset)
+    for name, value in node.attrs.items() if signature else ():
+        if not _is_read(node.op, name) and signature and value != signature.defaults.get(name):
+            return f"TensorRT's parser does not know the attribute {name}, and would compute as if it were not there"
+    return None
+
+
+@functools.cache
+def _is_read(op: str, name: str) -> bool:
+    signatures = {opset: found for opset in range(1, NEWEST_OPSET + 1) if (found := signature_of(op, opset))}
+    newest = max(NEWEST_READ, min(signatures))  # who knows a later operator knows the attributes that it began with
+    is_old = any(name in signature.defaults for opset, signature in signatures.items() if opset <= newest)
+    return is_old or name in _ONLY_ROUNDING or name.lower().startswith(_OF_TENSORRT)
+
+
+def wrong_default(node: Node, context: Context) -> dict[str, int]:
+    """The attribute that the node leaves out and the parser fills in wrongly, with its true default."""
+    if node.op == "Trilu" and "upper" not in node.attrs:
+        return {"upper": 1}
+    if node.op == "RoiAlign" and "sampling_ratio" not in node.attrs and context.backend.has(DATA_SIZED_LAYERS):
+        return {"sampling_ratio": 0}
+    return {}
+
+
+@misread(WRONG_DEFAULT, "Trilu", "RoiAlign")
+def omitted_attribute(node: Node, context: Context) -> str | None:
+    for name, value in wrong_default(node, context).items():
+        return f"where {name} is left out, TensorRT's parser takes it as {1 - value}, and ONNX as {value}"
+    return None
+
+
+def odd_flags(node: Node) -> dict[str, int]:
+    """The flags that are neither 0 nor 1, as ONNX Runtime reads them."""
+    names = (name for name in _SET_AT_ONE + _SET_UNLESS_ZERO if node.attrs.get(name, 0) not in (0, 1))
+    return {name: int(name in _SET_UNLESS_ZERO) for name in names}
+
+
+@misread(ODD_FLAG)
+def odd_flag(node: Node, context: Context) -> str | None:
+    for name, value in odd_flags(node).items():
+        return f"TensorRT's parser takes {name}={node.attrs[name]} as {1 - value}, and ONNX Runtime as {value}"
+    return None
+
+
+@misread(BATCHED_SCAN, "Scan", advice="Export the model with opset 9 or newer.")
+def batched_scan(node: Node, context: Context) -> str | None:
+    if node.opset > 8:
+        return None
+    if any(node.attrs.get("directions", ())):
+        return "TensorRT's parser ignores the directions of an opset-8 Scan, and reads every input forwards"
+    body = node.bodies["body"]
+    if any(inner.kind not in ELEMENTWISE for inner in body.nodes) or len({x.rank for x in body.inputs}) > 1:
+        return "TensorRT's parser hands the body of an opset-8 Scan the whole batch, where it expects one item"
+    return None

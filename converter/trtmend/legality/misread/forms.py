@@ -1,0 +1,40 @@
+"""A misread form is a function that gives the cause if a node has that form."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from trtmend.legality.problem import Code, Context, Problem
+from trtmend.model.graph import Node
+
+Cause = Callable[[Node, Context], str | None]
+
+
+@dataclass(frozen=True)
+class Form:
+    code: Code
+    ops: tuple[str, ...]  # empty: any operator
+    cause: Cause
+    advice: str
+
+
+FORMS: list[Form] = []
+
+
+def misread(code: Code, *ops: str, advice: str = "") -> Callable[[Cause], Cause]:
+    def register(cause: Cause) -> Cause:
+        FORMS.append(Form(code, ops, cause, advice))
+        return cause
+
+    return register
+
+
+def problems(node: Node, context: Context) -> Iterator[Problem]:
+    for form in FORMS:
+        if (not form.ops or node.op in form.ops) and (cause := form.cause(node, context)):
+            yield Problem(form.code, cause, form.advice, miscomputes=True)
+
+
+def is_used(node: Node, position: int) -> bool:
+    return any(tensor.name and (tensor.consumers or tensor.exits) for tensor in node.outputs[position : position + 1])

@@ -1,0 +1,89 @@
+"""Pooling and transposed convolution whose padding the parser gets wrong."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from trtmend.legality.misread.forms import misread
+from trtmend.legality.problem import Code, Context
+from trtmend.model import dims
+from trtmend.model.dims import Dim
+from trtmend.model.graph import Node
+
+LAST_WINDOW = Code("misread-ceil-mode")
+PADS_BESIDE_VALID = Code("misread-pads")
+SIGNED_POWERS = Code("misread-lp-pool")
+TRANSPOSED_PADDING = Code("misread-conv-transpose")
+POOLS = ("MaxPool", "AveragePool", "LpPool")
+
+
+@dataclass(frozen=True)
+class Axis:
+    """One spatial axis of a node with a window."""
+
+    length: Dim
+    reach: int
+    stride: int
+    before: int
+    after: int
+    extra: int  # a ConvTranspose's output_padding
+
+
+def axes_of(node: Node) -> list[Axis]:
+    """None at all if the window's size is not known."""
+    weights = node.input(1)
+    window = node.attrs.get("kernel_shape") or ((weights and weights.static_shape) or ())[2:]
+    count = len(window)
+    lengths = (node.inputs[0].shape or ())[2:] or [dims.unknown() for _ in window]
+    strides, dilations = (node.attrs.get(name) or [1] * count for name in ("strides", "dilations"))
+    pads, extras = node.attrs.get("pads") or [0] * 2 * count, node.attrs.get("output_padding") or [0] * count
+    reaches = [(size - 1) * dilation + 1 for size, dilation in zip(window, dilations, strict=False)]
+    return [Axis(*facts) for facts in zip(lengths, reaches, strides, pads, pads[count:], extras, strict=False)]
+
+
+@misread(PADS_BESIDE_VALID, *POOLS)
+def pads_beside_valid(node: Node, context: Context) -> str | None:
+    if node.attrs.get("auto_pad") == "VALID" and any(node.attrs.get("pads", ())):
+        return "TensorRT's parser applies the pads, which ONNX Runtime ignores beside auto_pad=VALID"
+    return None
+
+
+@misread(LAST_WINDOW, *POOLS)
+def last_window(node: Node, context: Context) -> str | None:
+    is_dilated = any(dilation != 1 for dilation in node.attrs.get("dilations", ()))  # those are refused
+    if node.attrs.get("ceil_mode") != 1 or node.attrs.get("auto_pad", "").startswith("SAME") or is_dilated:
+        return None
+    for axis in axes_of(node):
+        slack = axis.length + axis.before + axis.after - axis.reach
+        last_start = dims.ceildiv(slack, axis.stride) * axis.stride
+        may_leave = axis.stride + axis.after > axis.reach
+        if may_leave and not context.ranges.at_least(axis.length + axis.before - 1, last_start):
+            return "with ceil_mode, TensorRT keeps a last window that starts outside the input"
+        if node.op == "LpPool" and not context.ranges.equal(last_start, slack):
+            return "with ceil_mode, TensorRT scales a last window that overhangs as if it were whole"
+    return None
+
+
+@misread(SIGNED_POWERS, "GlobalLpPool")
+def powers_with_signs(node: Node, context: Context) -> str | None:
+    source = node.inputs[0].producer
+    if node.attrs.get("p", 2) % 2 and not (source and source.kind in ("Abs", "Relu")):
+        return "TensorRT's parser sums the powers of the elements, not of their magnitudes"
+    return None
+
+
+@misread(TRANSPOSED_PADDING, "ConvTranspose")
+def transposed_padding(node: Node, context: Context) -> str | None:
+    axes, mode, bias = axes_of(node), node.attrs.get("auto_pad", "NOTSET"), node.input(2)
+    if mode != "NOTSET" and any(axis.extra for axis in axes):
+        return "TensorRT's parser ignores output_padding beside auto_pad"
+    for axis, wanted in zip(axes[::-1], node.attrs.get("output_shape", [])[::-1], strict=False):
+        surplus = (axis.length - 1) * axis.stride + axis.reach + axis.extra - wanted
+        if mode != "NOTSET" and surplus != (0 if mode == "VALID" else max(axis.reach - axis.stride, 0)):
+            return "TensorRT's parser ignores output_shape beside auto_pad"
+        if mode == "NOTSET" and (len(axes) == 1 or not isinstance(surplus, int) or surplus < 0 or surplus % 2):
+            return "TensorRT's parser works out other padding for this output_shape than ONNX Runtime"
+    grows = any(axis.extra > axis.after or (axis.extra and "output_shape" in node.attrs) for axis in axes)
+    if grows and bias and not bias.stored:
+        return "TensorRT's parser leaves a computed bias out of what output_padding adds"
+    return None

@@ -1,0 +1,37 @@
+"""Each misread form is planted by letting its example through unrepaired. The network comparison must catch it."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from test_rules import Example
+from trtmend.legality.misread import forms
+from trtmend.pipeline import mend
+from trtmend.rules.catalogue import RULES
+
+pytest.importorskip("tensorrt_rtx")
+CODES = {form.code for form in forms.FORMS}
+REPAIRS = [rule for rule in RULES if rule.fixes and CODES.issuperset(rule.fixes)]
+every_repair = pytest.mark.parametrize("rule", REPAIRS, ids=lambda rule: rule.name)
+
+
+def test_every_misread_form_has_a_rule():
+    assert {code for rule in REPAIRS for code in rule.fixes} == CODES
+
+
+@every_repair
+def test_a_form_that_legality_misses_fails_the_network_comparison(rule, cli, monkeypatch):
+    monkeypatch.setattr(forms, "FORMS", [form for form in forms.FORMS if form.code not in rule.fixes])
+    example = Example(rule.name, "fires")
+    outcome = cli("rewrite", example.model, "-o", "out.onnx", "--report", "report.json", *example.flags)
+    assert outcome.code == 1, outcome
+    assert json.loads(Path("report.json").read_text())["network_comparison"]["status"] == "failed"
+    assert not Path("out.onnx").exists()
+
+
+@every_repair
+def test_a_form_without_its_rule_is_refused(rule, cli, monkeypatch):
+    monkeypatch.setattr(mend, "RULES", tuple(other for other in RULES if other is not rule))
+    example = Example(rule.name, "fires")
+    assert cli("rewrite", example.model, "-o", "out.onnx", "--no-verify", *example.flags).code == 3
