@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from pathlib import Path, PureWindowsPath
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 import onnx
@@ -29,9 +29,15 @@ class Stored:
         self.dtype: int = types.from_numpy(content.dtype) if isinstance(content, np.ndarray) else content.data_type
         self.shape: tuple[int, ...] = tuple(content.shape if isinstance(content, np.ndarray) else content.dims)
         self.is_external = not isinstance(content, np.ndarray) and is_external(content)
+        self.is_in_int32_field = not isinstance(content, np.ndarray) and bool(content.int32_data)
+        self.derived: dict[Hashable, Any] = {}  # what rules have made of it, so that its readers share one copy
 
     @functools.cached_property
     def array(self) -> np.ndarray:
+        return self.read()
+
+    def read(self) -> np.ndarray:
+        """The values, which are not kept: for large weights that are needed once."""
         if isinstance(self._content, np.ndarray):
             return self._content
         tensor = self._content
