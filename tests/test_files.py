@@ -1,6 +1,7 @@
 """Bad input, external data, and outputs that appear whole or not at all."""
 
 import errno
+import os
 from pathlib import Path
 
 import numpy as np
@@ -167,3 +168,41 @@ def test_nesting_has_a_limit(depth, accepted):
     else:
         with pytest.raises(trtmend.UsageError, match="nested"):
             trtmend.check(model, verify=False)
+
+
+SQUARE = (
+    "(uint8[2] x) => (float[2] y) <float third = {0.33333334}> { s = Mul(x, x) f = Cast<to=1>(s) y = Mul(f, third) }"
+)
+
+
+def test_a_text_output_is_text(cli):
+    assert cli("rewrite", parse(SQUARE), "-o", "out.onnxtxt").code == 0
+    assert Path("out.onnxtxt").read_text().startswith("<")
+    assert cli("compare", "model.onnx", "out.onnxtxt", "--atol=0", "--rtol=0").code == 0
+
+
+def test_a_link_or_a_device_as_the_output_stays(cli):
+    Path("store").mkdir()
+    Path("link.onnx").symlink_to("store/real.onnx")
+    assert cli("rewrite", parse(SQUARE), "-o", "link.onnx", "--no-verify").code == 0
+    assert Path("link.onnx").is_symlink() and onnx.load("store/real.onnx").graph.node
+
+    os.mkfifo("pipe")
+    reader = os.open("pipe", os.O_RDONLY | os.O_NONBLOCK)
+    assert cli("rewrite", "model.onnx", "-o", "pipe", "--no-verify").code == 0
+    assert Path("pipe").is_fifo() and os.read(reader, 1 << 16) == Path("link.onnx").read_bytes()
+    os.close(reader)
+
+
+def test_a_latin_1_name_in_the_model_is_named(cli):
+    content = parse(SQUARE.replace("third", "th_rd")).SerializeToString()
+    Path("model.onnx").write_bytes(content.replace(b"th_rd", "th\u00efrd".encode("latin-1")))
+    outcome = cli("check", "model.onnx")
+    assert outcome.code == 2 and "not UTF-8" in outcome.err and "\\xef" in outcome.err
+
+
+def test_a_latin_1_file_name_works(cli):
+    name = os.fsdecode("mod\u00e8le.onnx".encode("latin-1"))
+    Path(name).write_bytes(parse("(float[2] x) => (float[2] y) { y = Relu(x) }").SerializeToString())
+    reports = ["--report", "r.json", "--junit", "r.xml", "--markdown", "r.md", "--html", "r.html"]
+    assert cli("convert", name, "-o", f"{name}.engine", *reports).code == 0

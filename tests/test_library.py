@@ -105,3 +105,16 @@ def test_version_1_of_the_metadata_opens():
     model.metadata_props[0].value = '{"version": 3}'
     with pytest.raises(trtmend.UsageError, match="newer"):
         Record.read(model)
+
+
+def test_the_library_writes_every_report_also_of_a_refusal(tmp_path):
+    paths = {name: tmp_path / name for name in ("report", "junit", "markdown", "html")}
+    with pytest.raises(trtmend.ConversionError):
+        trtmend.convert(REFUSED, **paths)
+    assert all("different ranks" in path.read_text() for path in paths.values())
+
+
+@pytest.mark.parametrize(("given", "meant"), [("dim", "dims"), ("fp16", "precision"), ("juint", "junit")])
+def test_an_unknown_keyword_names_the_nearest(given, meant):
+    with pytest.raises(trtmend.UsageError, match=f"'{given}'.*'{meant}'"):
+        trtmend.check(WRAPS, **{given: True})

@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from cases import load_case
+from cases import ROOT, load_case
 from planted_faults import FAULTS
 from support import parse
 
@@ -44,7 +44,7 @@ def test_json_holds_the_findings_and_the_steps(cli):
         "passed",
         "not run",
     ]
-    assert ElementTree.parse("r.xml").getroot().attrib.items() >= {"failures": "0", "skipped": "2"}.items()
+    assert ElementTree.parse("r.xml").getroot().attrib.items() >= {"failures": "0", "skipped": "1"}.items()
 
 
 @pytest.mark.parametrize(
@@ -94,3 +94,23 @@ def test_one_run_lists_every_blocker_by_who_must_act(cli):
     ]
     assert order == sorted(order)
     assert cli("check", model, "--verbose").out.count("NonZero 'n") == 30
+
+
+def test_the_verdict_leads_and_a_node_has_one_entry(cli):
+    lines = cli("check", ROOT / "models" / "preprocess.onnxtxt", "--no-verify").out.splitlines()
+    assert lines[0].startswith("Done: 2 nodes repaired")
+    assert sum("Resize 'resize'" in line for line in lines) == 1
+
+
+def test_a_failing_rewrite_reports_all_that_it_found(cli, monkeypatch):
+    monkeypatch.setattr("trtmend.rules.narrow.wrapped", lambda x, dtype: x + 1)
+    model = parse("(uint8[9] x) => (uint8[9] y) { y = Mul(x, x) }")
+    outcome = cli("rewrite", model, "-o", "out.onnx", "--junit", "r.xml")
+    assert outcome.code == 1 and "Fixed by trtmend" in outcome.out and "ONNX comparison failed" in outcome.out
+    assert ElementTree.parse("r.xml").find(".//testcase[@classname='trtmend.ONNX comparison']/failure") is not None
+
+
+def test_help_is_grouped_by_topic(cli):
+    text = cli("convert", "--help").out
+    order = [text.index(words) for words in ("Shapes:", "--dim", "Verifying:", "--no-verify", "Reports:", "--junit")]
+    assert order == sorted(order)

@@ -31,6 +31,7 @@ OPERATIONS = [
 @pytest.mark.seeds(10)
 def test_formulas_and_bounds_agree_with_integers(seed):
     rng = random.Random(seed)
+    settled = []
     for _ in range(200):
         symbols = [dims.unknown("input", name) for name in "ab"]
         sizes = {next(iter(dims.atoms(symbol))): rng.randint(0, 12) for symbol in symbols}
@@ -45,6 +46,8 @@ def test_formulas_and_bounds_agree_with_integers(seed):
             assert value_at(result, sizes) in (value, None), result
             for low, high in (dims.bounds(result), known.bounds(result)):
                 assert low <= value <= high, result
+            settled.append(value_at(result, sizes) is not None)
+    assert np.mean(settled) > 0.9  # an unknown is never wrong, and never of use
 
 
 def random_step(rng, x, y):
@@ -70,7 +73,7 @@ def random_step(rng, x, y):
 @pytest.mark.seeds(10)
 def test_inferred_shapes_are_those_of_onnxruntime(seed):
     rng = random.Random(seed)
-    compared = 0
+    settled = []
     for _ in range(30):
         steps = " ".join(random_step(rng, x, y) for x, y in zip("xuv", "uvy", strict=True))
         model = parse(f"(float[N,1,T] x) => (y) <float[1,1,3] w = {{1,2,3}}, int64[1] last = {{2}}> {{ {steps} }}")
@@ -87,5 +90,5 @@ def test_inferred_shapes_are_those_of_onnxruntime(seed):
             }
             for dim, size in zip(graph.outputs[0].shape, y.shape, strict=True):
                 assert value_at(dim, sizes) in (size, None), (steps, length)
-                compared += 1
-    assert compared
+                settled.append(value_at(dim, sizes) is not None)
+    assert np.mean(settled) > 0.9

@@ -70,7 +70,7 @@ OPERATORS: dict[str, Operator] = {
     "Where": Operator(T.BROADCASTS | T.MOVES | T.SAME_WHEN_WIDER),
     "Clip": Operator(T.KEEPS_SHAPE | T.ORDERS),
     "CumSum": Operator(T.KEEPS_SHAPE | T.WRAPS),
-    **_each("Softmax LogSoftmax Hardmax", T.KEEPS_SHAPE),
+    **_each("Softmax LogSoftmax Hardmax CumProd LogCumSumExp", T.KEEPS_SHAPE),
     **_each("Squeeze Unsqueeze Flatten Transpose Concat", _SHUFFLES),
     **dict.fromkeys(("Reshape", "Expand", "Tile", "Split"), Operator(_SHUFFLES, sizes=(1,))),
     "Slice": Operator(_SHUFFLES, sizes=(1, 2, 4)),

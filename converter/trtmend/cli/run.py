@@ -38,13 +38,11 @@ def run(verb: str, paths: list[Path | None], flags: dict[str, Any], options: dic
         with _progress(errors) as progress:
             report = getattr(trtmend, verb)(*paths, progress=progress, **options)
     except TrtmendError as error:
-        report = error.report or Report(command=verb, source=str(paths[0]), error=str(error), exit_code=error.exit_code)
+        report = _bare(verb, paths, str(error), error.exit_code) if error.report is None else error.report
     except Exception as fault:  # Python would exit 1, which says that the outputs differ
         if flags["verbose"]:
             errors.print(Text(traceback.format_exc()))
-        report = Report(
-            command=verb, source=str(paths[0]), error=_unforeseen(fault), exit_code=ConversionError.exit_code
-        )
+        report = _bare(verb, paths, _unforeseen(fault), ConversionError.exit_code)
     _add_replay_commands(report, words)
 
     if report.ok or _has_content(report):
@@ -56,6 +54,10 @@ def run(verb: str, paths: list[Path | None], flags: dict[str, Any], options: dic
     if report.error:
         errors.print(Text.assemble(("error: ", "bold red"), printable(report.error)))
     return report.exit_code
+
+
+def _bare(verb: str, paths: list[Path | None], error: str, exit_code: int) -> Report:
+    return Report(command=verb, source=str(paths[0]), error=error, exit_code=exit_code)
 
 
 def _unforeseen(fault: Exception) -> str:

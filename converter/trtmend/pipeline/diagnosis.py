@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -14,13 +13,10 @@ from trtmend.model.graph import Node, needed_for, walk
 from trtmend.pipeline import attempts
 from trtmend.pipeline.job import Job
 from trtmend.pipeline.mend import Mended
+from trtmend.pipeline.messages import NO_REASON, plain
 from trtmend.pipeline.parts import part_of
 from trtmend.results import Finding
 from trtmend.rewriting.journal import finding
-
-_BOILERPLATE = re.compile(
-    r"Error Code 1: Cuda Runtime.*|^.*?Error Code \d+: |\s+In \w+(\(\))? at /\S+|\[\w+\.(cpp|h)[:\w ]+\] ?", re.DOTALL
-)
 
 
 @dataclass(frozen=True)
@@ -34,19 +30,19 @@ def diagnose(job: Job, mended: Mended, result: BuildResult) -> Diagnosis:
     nodes, named = mended.graph.nodes, nodes_named(mended, result)
     if named:
         top = next(node for node in nodes if next(iter(named)) in walk([node]))
-        findings = [_refusal(job, mended, node, message) for node, message in named.items()]
+        findings = [_refusal(job, mended, node, message, result) for node, message in named.items()]
         return Diagnosis(findings, part_of(mended, needed_for(nodes, top.outputs)))
     if not nodes:
         return Diagnosis()
-    count, message = _shortest_failing_prefix(job, mended, failure_text(result))
+    count, result = _shortest_failing_prefix(job, mended, result)
     culprit = nodes[count - 1]
     smallest = part_of(mended, needed_for(nodes, culprit.outputs))
     if smallest is None or not attempts.attempt(job, smallest, mended).failed:
         smallest = part_of(mended, nodes[:count])
-    return Diagnosis([_refusal(job, mended, culprit, message)], smallest)
+    return Diagnosis([_refusal(job, mended, culprit, failure_text(result), result)], smallest)
 
 
-def _shortest_failing_prefix(job: Job, mended: Mended, message: str) -> tuple[int, str]:
+def _shortest_failing_prefix(job: Job, mended: Mended, failure: BuildResult) -> tuple[int, BuildResult]:
     building, failing = 0, len(mended.graph.nodes)
     while failing - building > 1:
         middle = (building + failing) // 2
@@ -54,16 +50,17 @@ def _shortest_failing_prefix(job: Job, mended: Mended, message: str) -> tuple[in
         part = part_of(mended, mended.graph.nodes[:middle])
         result = attempts.attempt(job, part, mended) if part else BuildResult()
         if result.failed:
-            failing, message = middle, failure_text(result)
+            failing, failure = middle, result
         else:
             building = middle
-    return failing, message
+    return failing, failure
 
 
-def _refusal(job: Job, mended: Mended, node: Node, message: str) -> Finding:
+def _refusal(job: Job, mended: Mended, node: Node, message: str, result: BuildResult) -> Finding:
+    raw = " ".join(result.errors)
     cause = f"{job.backend.title} refuses it: {message.rstrip('.')}"
     refusal = Problem(BUILD_FAILURE, cause, how_to_decide(node) if node.kind == "If" else "")
-    node, problem = if_beside_loop(mended.graph, message) or (node, refusal)
+    node, problem = if_beside_loop(mended.graph, raw) or (node, refusal)
     saved = job.options.save_repro
     repro = f"{saved} is" if saved else "--save-repro FILE.onnx saves"
     return finding(
@@ -71,12 +68,15 @@ def _refusal(job: Job, mended: Mended, node: Node, message: str) -> Finding:
     )
 
 
-def _plain(message: str) -> str:
-    return " ".join(_BOILERPLATE.sub("", message).split())
-
-
 def failure_text(result: BuildResult) -> str:
-    return _plain([*(message for *_, message in result.parse_errors), *result.errors][0])
+    """The first of TensorRT's messages that says anything."""
+    texts = [*(_about(op, plain(message)) for _, op, message in result.parse_errors), *map(plain, result.errors)]
+    return next((text for text in texts if text != NO_REASON), NO_REASON)
+
+
+def _about(op: str, text: str) -> str:
+    """The parser answers an operator that it lacks with no words, or by asking for a plugin."""
+    return f"its parser has no {op}" if op and (text == NO_REASON or text.startswith("Plugin not found")) else text
 
 
 def nodes_named(mended: Mended, result: BuildResult) -> dict[Node, str]:
@@ -87,5 +87,5 @@ def nodes_named(mended: Mended, result: BuildResult) -> dict[Node, str]:
         unnamed = [other for other in mended.graph.walk() if other.op == op and not other.name]
         # The parser's first pass reports a node without a name by its operator alone.
         for culprit in [node] if node else unnamed if len(unnamed) == 1 or all(n.domain for n in unnamed) else []:
-            found[culprit] = _plain(message)
+            found[culprit] = _about(op, plain(message))
     return found

@@ -74,7 +74,7 @@ class Driver:
         judged_by_ranges = context.ranges.watch()
         problems = checks.problems(node, context)
         stays_by_ranges = bool(judged_by_ranges)
-        reasons = []
+        reasons: dict[Rule, str] = {}
         for rule in self._rules_for(node):
             if not _is_wanted(rule, node, problems) or (early and not rule.early):
                 continue
@@ -82,11 +82,13 @@ class Driver:
                 self._apply(rule, node, problems, context, queue)
             except Declined as reason:
                 if rule.fixes:
-                    reasons.append(str(reason))
+                    reasons[rule] = str(reason)
             else:
                 return True
         if not early:
-            self.journal.left(node, problems, reasons)
+            # What a rule for any operator says matters only if no rule for this one has spoken.
+            specific = [reason for rule, reason in reasons.items() if rule.ops]
+            self.journal.left(node, problems, specific or list(reasons.values()))
             if stays_by_ranges:
                 self._kept_by_ranges.append(node)
         return False

@@ -45,7 +45,7 @@ class Replacement:
 Outcome: TypeAlias = "Value | Sequence[Value] | Replacement"  # a value for each output
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Rule:
     function: Callable[[Site], Outcome | str | None]
     ops: Collection[str]  # `Op` or `domain::Op`; empty: any operator
