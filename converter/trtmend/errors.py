@@ -33,6 +33,10 @@ class ConversionError(TrtmendError):
     exit_code = 3
 
 
+class LengthNeededError(UsageError, ConversionError):
+    """All that stops the model is a size that needs `--max-length`."""
+
+
 class UnavailableError(TrtmendError):
     """A GPU or TensorRT is needed and missing."""
 

@@ -27,8 +27,8 @@ MAX_GENERATIONS = 200  # replacements of replacements; only rules that undo each
 
 
 class Driver:
-    def __init__(self, graph: Graph, context: Context, rules: Sequence[Rule]) -> None:
-        self.journal = Journal()
+    def __init__(self, graph: Graph, context: Context, rules: Sequence[Rule], journal: Journal | None = None) -> None:
+        self.journal = journal or Journal()
         self._rewrote_by_ranges = False
         self._kept_by_ranges: list[Node] = []
         self._root, self._context, self._rules = graph, context, rules

@@ -47,6 +47,8 @@ class Journal:
     def left(self, node: Node, problems: list[Problem], reasons: list[str]) -> None:
         if problems:
             self._left[node] = (problems, reasons)
+        else:
+            self._left.pop(node, None)
 
     def findings(self, graph: Graph) -> list[Finding]:
         present = set(graph.walk())
