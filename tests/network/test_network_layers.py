@@ -301,6 +301,11 @@ def test_scatter_and_one_hot(net):
     assert_gives(net, outputs, [[1, 2, 8], [9, 5, 6]], [[1, 2, 3], [7, 8, 9]], [[-1, 1, -1], [1, -1, -1]])
 
 
+def test_different_writes_to_one_element_leave_it_undefined(net):
+    indices, updates = net.input([[0], [0], [1], [1]]), net.input([7.0, 8, 9, 9])
+    assert_gives(net, net.scatter(net.input([1.0, 2, 3]), indices, updates, trt.ScatterMode.ND), [NAN, 9, 3])
+
+
 @pytest.mark.parametrize(
     "layer",
     [

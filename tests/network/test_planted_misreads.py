@@ -21,12 +21,19 @@ def test_every_misread_form_has_a_rule():
 
 
 @every_repair
-def test_a_form_that_legality_misses_fails_the_network_comparison(rule, cli, monkeypatch):
-    monkeypatch.setattr(forms, "FORMS", [form for form in forms.FORMS if form.code not in rule.fixes])
+def test_the_network_comparison_catches_the_unrepaired_form(rule, cli):
     example = Example(rule.name, "fires")
-    outcome = cli("rewrite", example.model, "-o", "out.onnx", "--report", "report.json", *example.flags)
+    outcome = cli("compare", example.model, example.model, "--network", "--report", "report.json", *example.flags)
     assert outcome.code == 1, outcome
     assert json.loads(Path("report.json").read_text())["network_comparison"]["status"] == "failed"
+
+
+@every_repair
+def test_a_form_that_legality_misses_is_not_handed_back(rule, cli, monkeypatch):
+    monkeypatch.setattr(forms, "FORMS", [form for form in forms.FORMS if form.code not in rule.fixes])
+    example = Example(rule.name, "fires")
+    outcome = cli("rewrite", example.model, "-o", "out.onnx", *example.flags)
+    assert outcome.code == 1 or "in the network, but" in outcome.err, outcome  # a wrong shape shows before any run
     assert not Path("out.onnx").exists()
 
 

@@ -2,15 +2,48 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+import contextlib
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from trtmend.engine.network import NetworkFault, NotComputable, NotParsed, ParsedNetwork
 from trtmend.model.files import Model, Scratch
+from trtmend.model.graph import Graph
 from trtmend.model.types import Feed
-from trtmend.results import Comparison
+from trtmend.results import FAILED, PASSED, Comparison
 from trtmend.verify.gate import Gate
 from trtmend.verify.runners import RunFailed
+
+_WRITE_AT_INDICES = ("Scatter", "ScatterElements", "ScatterND", "MaxUnpool")
+
+
+def compare_network(gate: Gate, model: Model, backend: str, scratch: Scratch) -> Comparison:
+    path = scratch.path_of(gate.with_fixed_noise(model))
+    try:
+        with ParsedNetwork(path, backend, _own_scatters(gate.subject.graph)) as parsed:
+            return gate.compare(_Network(parsed), "the parsed network")
+    except NotParsed as refusal:
+        where = f" at '{refusal.node}'" if refusal.node else ""
+        return Comparison(message=f"TensorRT's parser refuses the model{where}: {refusal}")
+    except NotComputable as reason:
+        return Comparison(message=str(reason))
+
+
+def whose_fault(network: Comparison, engine: Comparison) -> str | None:
+    """What the two steps say together, once an engine has run."""
+    if (network.status, engine.status) == (PASSED, FAILED):
+        return "The parsed network is right, so the fault lies in the engine's kernels, their fusion or their rounding."
+    if (network.status, engine.status) == (FAILED, FAILED):
+        return "The parsed network is already wrong, so the fault lies in TensorRT's parser and not in a kernel."
+    if (network.status, engine.status) == (FAILED, PASSED):
+        return "This engine is right though its parsed network is not: it does more than TensorRT's formulas promise."
+    return None
+
+
+def _own_scatters(graph: Graph) -> tuple[str, ...]:
+    """Where the user's own writes collide, the original is undefined too, and the feed is to blame."""
+    plain = (n for n in graph.walk() if n.kind in _WRITE_AT_INDICES and n.attrs.get("reduction", "none") == "none")
+    return tuple(node.origin.name for node in plain)
 
 
 @dataclass(frozen=True)
@@ -18,21 +51,19 @@ class _Network:
     parsed: ParsedNetwork
 
     def run(self, feed: Feed) -> Feed:
-        try:
+        with _as_failed_run():
             return self.parsed.run(feed)
-        except NetworkFault as fault:
-            raise RunFailed(str(fault)) from fault
 
     def trace(self, feed: Feed, names: Collection[str]) -> Feed:
-        try:
+        with _as_failed_run():
             return self.parsed.trace(feed, names)
-        except NetworkFault as fault:
-            raise RunFailed(str(fault)) from fault
 
 
-def compare_network(gate: Gate, model: Model, backend: str, scratch: Scratch) -> Comparison:
+@contextlib.contextmanager
+def _as_failed_run() -> Iterator[None]:
     try:
-        with ParsedNetwork(scratch.path_of(gate.with_fixed_noise(model)), backend) as parsed:
-            return gate.compare(_Network(parsed), "the parsed network")
-    except (NotParsed, NotComputable) as error:
-        return Comparison(message=str(error))
+        yield
+    except NetworkFault as fault:
+        failure = RunFailed(str(fault))
+        failure.node = fault.node
+        raise failure from fault

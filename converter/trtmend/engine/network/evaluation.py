@@ -11,7 +11,7 @@ import numpy as np
 from trtmend.engine.jobs import model_name
 from trtmend.engine.network.failures import NetworkFault, NotComputable
 from trtmend.engine.network.formulas import FORMULAS
-from trtmend.engine.network.formulas.registry import OutOfContract
+from trtmend.engine.network.formulas.registry import OutOfContract, arbitrary
 from trtmend.engine.network.layers import Construct, Layer, Network, Tensor
 from trtmend.engine.network.schedule import Block, Step, schedule
 
@@ -20,10 +20,16 @@ TIME_LIMIT = 600.0
 
 
 class Program:
-    """A network that is ready to be computed on any number of feeds."""
+    """A network that is ready to be computed on any number of feeds.
 
-    def __init__(self, network: Network) -> None:
+    Colliding writes of a scatter are undefined, but in a node whose name begins as one in `may_collide` the last wins.
+    """
+
+    def __init__(self, network: Network, may_collide: tuple[str, ...] = ()) -> None:
         self.network = network
+        for layer in network.layers:
+            if layer.kind == "SCATTER":
+                layer.settings["last_wins"] = layer.node.startswith(may_collide)
         self._block = schedule(network, network.outputs)
 
     def run(self, feed: Feed, seconds: float = TIME_LIMIT) -> Feed:
@@ -155,9 +161,7 @@ class _Evaluation:
             raise OutOfContract(f"the loop makes {len(items)} trips, but its output holds {length}")
         sample = items[0] if items else self.values[source]
         shape = sample.shape if isinstance(sample, np.ndarray) else [max(size, 0) for size in source.shape or ()]
-        # What no trip wrote is arbitrary, so it gets a value that shows if it is used.
-        arbitrary = np.iinfo(source.dtype).max // 3 if source.dtype.kind in "iu" else np.nan
-        result = np.full((length, *shape), arbitrary, source.dtype)
+        result = np.full((length, *shape), arbitrary(source.dtype), source.dtype)
         if items:
             result[: len(items)] = items[::-1] if layer.settings["kind"] == "REVERSE" else items
         return np.moveaxis(result, 0, layer.settings["axis"])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 
 class NetworkError(Exception):
-    """`node` is the name of the ONNX node that the parser made the layer from, if it recorded one."""
+    """`node` is the ONNX node that the layer was made from, by its name or else by its first output."""
 
     def __init__(self, message: str, node: str = "") -> None:
         super().__init__(message)

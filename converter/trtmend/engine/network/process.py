@@ -19,14 +19,14 @@ _held: list[Program] = []  # in the child
 class ParsedNetwork:
     """What TensorRT's parser makes of a model, computed on the CPU. Close it, or use it in a `with` statement.
 
-    Raises NotParsed or NotComputable.
+    `may_collide` is `Program`'s. Raises NotParsed or NotComputable.
     """
 
-    def __init__(self, model: Path | str, backend: str = "rtx") -> None:
+    def __init__(self, model: Path | str, backend: str = "rtx", may_collide: tuple[str, ...] = ()) -> None:
         with contextlib.ExitStack() as stack:
             # Standard TensorRT holds on to the GPU, so its process is not kept for the next network.
             self._worker = stack.enter_context(child.borrowed("network" if backend == "rtx" else None))
-            self._ask("parse", Path(model).resolve(), backend)
+            self._ask("parse", Path(model).resolve(), backend, may_collide)
             self._resources = stack.pop_all()
 
     def run(self, feed: Feed, seconds: float = TIME_LIMIT) -> Feed:
@@ -63,7 +63,10 @@ def answer(verb: str, *arguments: Any) -> Feed | NetworkError:
     try:
         if verb in ("run", "trace"):
             return getattr(_held[0], verb)(*arguments)
-        _held[:] = [Program(parse(*arguments))] if verb == "parse" else []
+        _held.clear()
+        if verb == "parse":
+            model, backend, may_collide = arguments
+            _held.append(Program(parse(model, backend), may_collide))
     except NetworkError as error:
         return error
     return {}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import re
 from pathlib import Path
 from types import ModuleType
@@ -25,6 +26,7 @@ _BOUNDARIES = {
     "CONDITIONAL_OUTPUT": ("conditional", ()),
 }
 _ATTENTION_OPERANDS = ("mask", "normalization_quantize_scale", "key_value_lengths")
+_UNNAMED = "node_of_"  # the parser calls a node without a name this, followed by its first output
 _NODE_NAME = re.compile(r"\[ONNX Layer: (.*?)(?: \| .*)?\]", re.DOTALL)
 
 
@@ -50,7 +52,9 @@ def parse(model: Path, backend: str) -> Network:
         if not parser.num_errors:
             raise NotParsed("the parser gave no reason")
         error = parser.get_error(0)
-        raise NotParsed(" ".join(error.desc().split()), error.node_name())
+        raise NotParsed(
+            " ".join(error.desc().partition("[checkMacros")[0].split()), error.node_name().removeprefix(_UNNAMED)
+        )
     network = read(trt, definition)
     network.owner = (parser, definition)
     return network
@@ -70,6 +74,8 @@ class _Reader:
 
     def network(self, definition: Any) -> Network:
         layers = [self._layer(definition.get_layer(position), position) for position in range(definition.num_layers)]
+        for later, layer in itertools.pairwise(reversed(layers)):
+            layer.node = layer.node or later.node  # the parser's helper layers come before the one that it names
         return Network(
             inputs=[self._tensor(definition.get_input(index)) for index in range(definition.num_inputs)],
             outputs=[self._tensor(definition.get_output(index)) for index in range(definition.num_outputs)],
@@ -96,7 +102,7 @@ class _Reader:
         layer = Layer(
             kind=kind,
             position=position,
-            node=named[1] if named else "",
+            node=named[1].removeprefix(_UNNAMED) if named else "",
             inputs=[None if tensor is None else self._tensor(tensor) for tensor in operands],
             outputs=[self._tensor(tensor) for tensor in results if tensor is not None],
             settings=self._settings(kind, described),
@@ -104,7 +110,9 @@ class _Reader:
         for tensor in layer.outputs:
             tensor.producer = layer
         if kind in _BOUNDARIES:
-            layer.construct = self._constructs.setdefault(getattr(source, _BOUNDARIES[kind][0]), Construct())
+            owner = getattr(source, _BOUNDARIES[kind][0])
+            layer.construct = self._constructs.setdefault(owner, Construct())
+            layer.node = layer.node if owner.name.startswith("(Unnamed") else owner.name.removeprefix(_UNNAMED)
             layer.construct.boundary.append(layer)
         return layer
 

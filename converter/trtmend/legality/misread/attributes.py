@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from typing import Any
 
 from trtmend.analysis.schemas import NEWEST_OPSET, signature_of
 from trtmend.analysis.traits import ELEMENTWISE
@@ -44,7 +45,7 @@ def _is_read(op: str, name: str) -> bool:
     return is_old or name in _ONLY_ROUNDING or name.lower().startswith(_OF_TENSORRT)
 
 
-def wrong_default(node: Node, context: Context) -> dict[str, int]:
+def wrong_default(node: Node, context: Context) -> dict[str, Any]:
     """The attribute that the node leaves out and the parser fills in wrongly, with its true default."""
     if node.op == "Trilu" and "upper" not in node.attrs:
         return {"upper": 1}
@@ -60,7 +61,7 @@ def omitted_attribute(node: Node, context: Context) -> str | None:
     return None
 
 
-def odd_flags(node: Node) -> dict[str, int]:
+def odd_flags(node: Node) -> dict[str, Any]:
     """The flags that are neither 0 nor 1, as ONNX Runtime reads them."""
     names = (name for name in _SET_AT_ONE + _SET_UNLESS_ZERO if node.attrs.get(name, 0) not in (0, 1))
     return {name: int(name in _SET_UNLESS_ZERO) for name in names}

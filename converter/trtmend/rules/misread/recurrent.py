@@ -14,6 +14,7 @@ from trtmend.rewriting.exits import Declined
 from trtmend.rewriting.rule import Outcome, Site, rule
 
 Activation = Callable[[Value], Value]
+Step = Callable[..., list[Value]]
 _DEFAULT_ACTIVATIONS = {"RNN": ["tanh"], "GRU": ["sigmoid", "tanh"], "LSTM": ["sigmoid", "tanh", "tanh"]}
 # Each activation, and ONNX Runtime's defaults for the factors that it takes from the node's lists.
 _ACTIVATIONS: dict[str, tuple[Callable[..., Value], dict[str, float]]] = {
@@ -73,7 +74,7 @@ def recur_in_a_loop(site: Site) -> Outcome:
         if w is None or r is None:
             raise Declined("it lacks its weights")
         cell = _Cell(b, node.attrs, activations[index * count :], w, r, bias, peepholes)
-        step = {"RNN": cell.plain, "GRU": cell.gated, "LSTM": cell.with_memory}[node.op]
+        step: Step = cell.with_memory if node.op == "LSTM" else cell.gated if node.op == "GRU" else cell.plain
         states = states if node.op == "LSTM" else states[:1]
         passes.append(_run(cell, step, site.inputs[0], given[LENGTHS], states, is_backward))
     steps, *last = zip(*passes, strict=True)
@@ -155,7 +156,7 @@ class _Cell:
 
 def _run(
     cell: _Cell,
-    step: Callable[..., list[Value]],
+    step: Step,
     x: Value,
     lengths: Value | None,
     starts: Sequence[Value | None],

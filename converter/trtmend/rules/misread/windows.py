@@ -41,7 +41,7 @@ def pool_magnitudes(site: Site) -> Outcome:
 def cut_transposed_result(site: Site) -> Outcome:
     """ConvTranspose<padding>(x, w, bias) = ConvTranspose(x, w)[start : start + size] + bias, with zeros past its end"""
     b, node, (x, weights, *_) = site.b, site.node, site.inputs
-    [y] = b.like(node, [x, weights], **dict.fromkeys(("auto_pad", "pads", "output_padding", "output_shape")))
+    [y] = b.like(node, [x, weights], auto_pad=None, pads=None, output_padding=None, output_shape=None)
     mode, sizes = node.attrs.get("auto_pad", "NOTSET"), node.attrs.get("output_shape")
     for position, axis in enumerate(windows.axes_of(node), 2):
         whole = b.dim(y, position) + axis.extra

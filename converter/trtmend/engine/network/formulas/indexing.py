@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from trtmend.engine.network.formulas.registry import Array, OutOfContract, along, formula
+from trtmend.engine.network.formulas.registry import Array, OutOfContract, along, arbitrary, formula
 
 
 def _element_index(indices: Array, axis: int) -> tuple[Array, ...]:
@@ -33,9 +33,13 @@ def gather(x: Array, indices: Array, *, mode: str, axis: int, num_elementwise_di
 
 
 @formula("SCATTER", moves_data=True)
-def scatter(x: Array, indices: Array, updates: Array, *, mode: str, axis: int) -> Array:
+def scatter(x: Array, indices: Array, updates: Array, *, mode: str, axis: int, last_wins: bool = False) -> Array:
+    """An element to which different values are written is undefined."""
+    index = _element_index(indices, axis) if mode == "ELEMENT" else _tuple_index(indices)
     result = x.copy()
-    result[_element_index(indices, axis) if mode == "ELEMENT" else _tuple_index(indices)] = updates
+    result[index] = updates
+    if not last_wins and (lost := result[index] != updates).any():
+        result.flat[np.arange(x.size).reshape(x.shape)[index][lost]] = arbitrary(x.dtype)
     return result
 
 

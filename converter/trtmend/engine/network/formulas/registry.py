@@ -52,6 +52,11 @@ def widened(array: Array) -> Array:
     return array.astype(np.float32) if array.dtype in _HALF_FLOATS else array
 
 
+def arbitrary(dtype: np.dtype) -> float:
+    """Stands for a value that TensorRT leaves undefined, and shows if it is used."""
+    return np.iinfo(dtype).max // 3 if dtype.kind in "iu" else np.nan
+
+
 def given(operand: Array | None, setting: Any) -> Any:
     """An optional input overrides the attribute of the same meaning."""
     return setting if operand is None else operand.tolist()
