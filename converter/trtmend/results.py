@@ -51,6 +51,8 @@ class OutputComparison:
     atol: float = 0.0
     rtol: float = 0.0
     noise: float = 0.0  # the most that measured rounding noise added to the tolerance
+    excess: float = 0.0  # the worst error over its allowance; above 1 fails
+    top_k_share: float | None = None  # of the rows, those whose best class is among the candidate's K best
     histogram: dict[str, int] = field(default_factory=dict)  # absolute errors, by power of ten
     error_map: list[list[float]] | None = field(default=None, repr=False)  # of an image-like output
 
@@ -88,6 +90,7 @@ class Comparison(Step):
     coverage: Coverage | None = None
     divergence: Divergence | None = None
     notes: list[str] = field(default_factory=list)  # what was tried, and what was not
+    input_ranges: dict[str, list[float]] = field(default_factory=dict)  # the least and largest value that was fed
     failing_feed: str | None = None  # where it was saved
     replay: str | None = None  # the command that runs it again
 

@@ -27,6 +27,9 @@ class Trait(enum.Flag):
     DATA_SIZED = enum.auto()  # the size of its result depends on the values of its data
     KEEPS_VALUES = enum.auto()  # a result is large where its first operand is, so a threshold can be traced through it
     SENSITIVE = enum.auto()  # must not be computed in a 16-bit float
+    EXACT = enum.auto()  # a float result is not rounded; what only moves data is so too
+    JUMPS = enum.auto()  # the least change of a float operand can change the result by a whole step
+    RANKS = enum.auto()  # picks or orders by size
     # What becomes of an integer result in a wider type:
     SAME_WHEN_WIDER = enum.auto()
     WRAPS = enum.auto()  # right after it is reduced to the narrow range
@@ -40,10 +43,11 @@ class Operator:
     sizes: tuple[int, ...] = ()  # the operands whose values set the shape of the result
     coordinates: tuple[int, ...] = ()  # the float operands that are positions, and so need every bit
     indices: tuple[tuple[int, int], ...] = ()  # pairs: an operand, and the operand whose `axis` it indexes
+    lengths: tuple[tuple[int, int], ...] = ()  # pairs: lengths, and the operand whose time axis they count
 
 
-def _each(kinds: str, traits: Trait) -> dict[str, Operator]:
-    return dict.fromkeys(kinds.split(), Operator(traits))
+def _each(ops: str, traits: Trait, domain: str = "") -> dict[str, Operator]:
+    return {f"{domain}::{op}" if domain else op: Operator(traits) for op in ops.split()}
 
 
 T = Trait
@@ -53,57 +57,76 @@ _INDEXED = ((1, 0),)
 
 OPERATORS: dict[str, Operator] = {
     **_each("Acos Acosh Asin Asinh Atan Atanh Cos Cosh Sin Sinh Tan Tanh Erf Exp Expm1 Log Log1p", T.UNARY),
-    **_each("Celu Elu Gelu HardSigmoid HardSwish LeakyRelu Mish Selu Shrink Sigmoid Softplus Softsign", T.UNARY),
-    **_each("Swish ThresholdedRelu Sqrt Reciprocal Not BitwiseNot", T.UNARY),
+    **_each("Celu Elu Gelu HardSigmoid HardSwish LeakyRelu Mish Selu Sigmoid Softplus Softsign", T.UNARY),
+    **_each("Swish Sqrt Reciprocal Not BitwiseNot", T.UNARY),
+    **_each("Shrink ThresholdedRelu", T.UNARY | T.JUMPS),
     **_each("IsInf IsNaN", T.UNARY | T.GIVES_BOOL),
-    **_each("Cast Ceil Floor Round", T.UNARY | T.KEEPS_VALUES),
-    **_each("Abs Relu", T.UNARY | T.KEEPS_VALUES | T.SIGNED),
-    "Sign": Operator(T.UNARY | T.SIGNED),
-    "Neg": Operator(T.UNARY | T.WRAPS),
+    "Cast": Operator(T.UNARY | T.KEEPS_VALUES | T.EXACT),
+    **_each("Ceil Floor Round", T.UNARY | T.KEEPS_VALUES | T.EXACT | T.JUMPS),
+    **_each("Abs Relu", T.UNARY | T.KEEPS_VALUES | T.SIGNED | T.EXACT),
+    "Sign": Operator(T.UNARY | T.SIGNED | T.EXACT | T.JUMPS),
+    "Neg": Operator(T.UNARY | T.WRAPS | T.EXACT),
     "Identity": Operator(T.UNARY | _SHUFFLES),
     **_each("Add Sub Mul Sum", T.BROADCASTS | T.WRAPS),
-    **_each("Div Mod", T.BROADCASTS | T.SIGNED),
-    **_each("Min Max", T.BROADCASTS | T.ORDERS),
+    "Div": Operator(T.BROADCASTS | T.SIGNED),
+    "Mod": Operator(T.BROADCASTS | T.SIGNED | T.JUMPS),
+    **_each("Min Max", T.BROADCASTS | T.ORDERS | T.EXACT),
     **_each("Pow Mean And Or Xor BitwiseAnd BitwiseOr BitwiseXor BitShift", T.BROADCASTS),
     **_each("Less Greater LessOrEqual GreaterOrEqual", _COMPARES | T.ORDERS),
     "Equal": Operator(_COMPARES | T.SAME_WHEN_WIDER),
     "Where": Operator(T.BROADCASTS | T.MOVES | T.SAME_WHEN_WIDER),
-    "Clip": Operator(T.KEEPS_SHAPE | T.ORDERS),
+    "Clip": Operator(T.KEEPS_SHAPE | T.ORDERS | T.EXACT),
     "CumSum": Operator(T.KEEPS_SHAPE | T.WRAPS),
-    **_each("Softmax LogSoftmax Hardmax CumProd LogCumSumExp", T.KEEPS_SHAPE),
+    **_each("Softmax LogSoftmax CumProd LogCumSumExp", T.KEEPS_SHAPE),
+    "Hardmax": Operator(T.KEEPS_SHAPE | T.EXACT | T.JUMPS),
     **_each("Squeeze Unsqueeze Flatten Transpose Concat", _SHUFFLES),
     **dict.fromkeys(("Reshape", "Expand", "Tile", "Split"), Operator(_SHUFFLES, sizes=(1,))),
     "Slice": Operator(_SHUFFLES, sizes=(1, 2, 4)),
     "Pad": Operator(T.MOVES | T.SAME_WHEN_WIDER, sizes=(1,)),
     **dict.fromkeys(("Gather", "GatherElements"), Operator(_SHUFFLES, indices=_INDEXED)),
     **dict.fromkeys(("Scatter", "ScatterElements"), Operator(T.MOVES | T.SAME_WHEN_WIDER, indices=_INDEXED)),
-    **_each("GatherND ScatterND Trilu DepthToSpace SpaceToDepth ReverseSequence", T.MOVES | T.SAME_WHEN_WIDER),
-    **_each("Shape Size EyeLike", T.SAME_WHEN_WIDER),
-    "ConstantOfShape": Operator(T.SAME_WHEN_WIDER, sizes=(0,)),
+    **_each("GatherND ScatterND Trilu DepthToSpace SpaceToDepth", T.MOVES | T.SAME_WHEN_WIDER),
+    "ReverseSequence": Operator(T.MOVES | T.SAME_WHEN_WIDER, lengths=((1, 0),)),
+    "Constant": Operator(T.EXACT),
+    **_each("Shape Size EyeLike", T.SAME_WHEN_WIDER | T.EXACT),
+    "ConstantOfShape": Operator(T.SAME_WHEN_WIDER | T.EXACT, sizes=(0,)),
     "Range": Operator(T.SIGNED, sizes=(0, 1, 2), coordinates=(0, 1, 2)),
-    "OneHot": Operator(T.SIGNED, sizes=(1,)),
-    "TopK": Operator(T.ORDERS, sizes=(1,)),
-    **_each("ArgMin ArgMax", T.ORDERS),
+    "OneHot": Operator(T.SIGNED | T.EXACT, sizes=(1,)),
+    "TopK": Operator(T.ORDERS | T.EXACT | T.RANKS, sizes=(1,)),
+    **_each("ArgMin ArgMax", T.ORDERS | T.RANKS),
     "MatMul": Operator(T.WRAPS),
     "ReduceSum": Operator(T.REDUCES | T.WRAPS | T.KEEPS_VALUES),
     "ReduceProd": Operator(T.REDUCES | T.WRAPS),
     "ReduceMean": Operator(T.REDUCES | T.KEEPS_VALUES),
-    **_each("ReduceMin ReduceMax", T.REDUCES | T.ORDERS | T.KEEPS_VALUES),
+    **_each("ReduceMin ReduceMax", T.REDUCES | T.ORDERS | T.KEEPS_VALUES | T.EXACT),
     **_each("ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceSumSquare", T.REDUCES),
-    **_each("MaxPool AveragePool LpPool", T.POOLS),
-    **_each("GlobalAveragePool GlobalMaxPool", T.KEEPS_VALUES),
-    **_each("LSTM GRU RNN", T.RECURRENT),
+    **_each("AveragePool LpPool", T.POOLS),
+    "MaxPool": Operator(T.POOLS | T.EXACT),
+    "GlobalAveragePool": Operator(T.KEEPS_VALUES),
+    "GlobalMaxPool": Operator(T.KEEPS_VALUES | T.EXACT),
+    **dict.fromkeys(("LSTM", "GRU", "RNN"), Operator(T.RECURRENT, lengths=((4, 0),))),
     "Resize": Operator(sizes=(2, 3), coordinates=(1, 2)),
     "Upsample": Operator(sizes=(1,), coordinates=(1,)),
     "GridSample": Operator(T.SENSITIVE, coordinates=(1,)),
     "RoiAlign": Operator(coordinates=(1,), indices=((2, 0),)),
-    "NonZero": Operator(T.DATA_SIZED | T.SAME_WHEN_WIDER),
-    **_each("NonMaxSuppression Unique Compress", T.DATA_SIZED),
+    "NonZero": Operator(T.DATA_SIZED | T.SAME_WHEN_WIDER | T.JUMPS),
+    "NonMaxSuppression": Operator(T.DATA_SIZED | T.RANKS),
+    "Unique": Operator(T.DATA_SIZED | T.EXACT | T.JUMPS),
+    "Compress": Operator(T.DATA_SIZED | T.EXACT),
     **_each("RandomNormal RandomNormalLike RandomUniform RandomUniformLike Bernoulli Multinomial", T.RANDOM),
     **_each("SequenceConstruct SequenceEmpty SequenceAt SequenceInsert SequenceErase SequenceLength", T.SEQUENCE),
     **_each("SplitToSequence ConcatFromSequence SequenceMap", T.SEQUENCE),
     **_each("QuantizeLinear DequantizeLinear DynamicQuantizeLinear", T.QUANTISES),
     **_each("QLinearConv QLinearMatMul ConvInteger MatMulInteger", T.QUANTISES),
+    **_each(
+        "QuantizeLinear DequantizeLinear QGemm QAttention DynamicQuantizeMatMul MatMulIntegerToFloat QLinearAdd"
+        " QLinearMul QLinearSigmoid QLinearLeakyRelu QLinearSoftmax QLinearConcat QLinearWhere QLinearConv"
+        " QLinearAveragePool QLinearGlobalAveragePool QLinearReduceMean MatMulNBits MatMulBnb4 MatMulInteger16",
+        T.QUANTISES,
+        "com.microsoft",
+    ),
+    "com.microsoft::DynamicQuantizeLSTM": Operator(T.QUANTISES, lengths=((4, 0),)),
+    "com.microsoft::GatherBlockQuantized": Operator(T.QUANTISES, indices=_INDEXED),
     "com.microsoft::EmbedLayerNormalization": Operator(indices=((0, 2), (1, 4), (8, 3))),
 }
 _UNDESCRIBED = Operator()

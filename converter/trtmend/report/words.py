@@ -96,6 +96,9 @@ def remarks(report: Report) -> Iterator[str]:
         yield f"{report.integer_share:.1%} of the multiply-adds kept integer form."
     if report.precision:
         yield from _precision_remarks(report.precision)
+    if report.precision and (tried := report.onnx_comparison.input_ranges):
+        spans = [f"'{name}' in [{low:.3g}, {high:.3g}]" for name, (low, high) in tried.items()]
+        yield f"Inputs tried: {some(spans, 6)}."
     yield from report.notes
 
 
@@ -115,7 +118,7 @@ def step_summary(step: Step) -> str:
     if isinstance(step, Comparison) and step.feeds:
         parts.append(f"{counted(step.feeds, 'feed')} against {step.reference}")
         if step.dropped_feeds:
-            parts.append(f"{step.dropped_feeds} more dropped, as the original fails on them")
+            parts.append(f"{step.dropped_feeds} more dropped")
     return f"{step.status}: {'; '.join(parts)}" if parts else step.status
 
 
@@ -126,6 +129,8 @@ def comparison_details(step: Step) -> Iterator[str]:
     for output in step.outputs:
         if output.message:
             yield f"'{output.name}': {output.message}"
+        elif output.top_k_share is not None:
+            yield f"'{output.name}': the best class is in the top K in {output.top_k_share:.2%} of the rows"
     if noise := max((output.noise for output in step.outputs), default=0):
         yield f"The tolerance was widened by up to {noise:.3g}, for rounding noise measured on the original."
     if coverage := step.coverage:
