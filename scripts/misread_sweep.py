@@ -8,19 +8,18 @@ from __future__ import annotations
 import argparse
 import sys
 import tempfile
-import warnings
 from collections import Counter, defaultdict
 from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnx import helper
 from onnx.reference import ReferenceEvaluator
 
 from cases import Case, Feed, onnxruntime_session
 from misread_variants import Variant, variants
 from node_tests import operator_of, standard_cases
+from trtmend.engine import child
 from trtmend.engine.network import NetworkFault, NotComputable, NotParsed
 from trtmend.engine.network.evaluation import Program
 from trtmend.engine.network.reading import parse
@@ -30,9 +29,9 @@ from trtmend.model.files import Model
 from trtmend.options import Options
 from trtmend.pipeline.mend import mend
 
-EQUAL, MISREAD, REFUSED, INVALID = "equal", "misread", "refused", "invalid"
+EQUAL, MISREAD, REFUSED, INVALID, CRASHED = VERDICTS = "equal", "misread", "refused", "invalid", "crashed"
 MAX_BYTES = 50_000  # larger tests are run, but not varied
-_BEYOND_ONNXRUNTIME = ("NOT_IMPLEMENTED", "pset", "IR version", "layout", "MLDataType")
+_BEYOND_ONNXRUNTIME = ("NOT_IMPLEMENTED", "pset", "IR version", "MLDataType")
 
 
 def repaired(model: onnx.ModelProto) -> onnx.ModelProto | None:
@@ -102,7 +101,18 @@ def judge_variant(variant: Variant, stock: bool) -> tuple[str, str]:
         onnx.checker.check_node(variant.node, context)
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
         return INVALID, ""
-    return judge(model, variant.feed, reference(model, variant.feed), stock)
+    expected = reference(model, variant.feed)
+    if model.graph.node[0].op_type == "MeanVarianceNormalization" and expected and np.isnan(expected[0]).any():
+        return INVALID, ""  # ONNX Runtime leaves out the standard's epsilon
+    return judge(model, variant.feed, expected, stock)
+
+
+def judged_apart(function: str, *arguments: object) -> tuple[str, str]:
+    """In a child process, since ONNX Runtime and the parser both crash on some variants."""
+    try:
+        return child.call(f"misread_sweep:{function}", *arguments, kind="sweep")
+    except child.Crashed as crash:
+        return CRASHED, str(crash)
 
 
 def base_variant(case: Case) -> Variant:
@@ -127,8 +137,6 @@ def main() -> int:
     parser.add_argument("--mixtures", type=int, default=8, help="combinations of changes for each of those")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
-    warnings.simplefilter("ignore")
-    onnxruntime.set_default_logger_severity(4)
     by_operator = defaultdict(list)
     for case in standard_cases(arguments.operators or None):
         by_operator[operator_of(case.model)].append(case)
@@ -137,21 +145,23 @@ def main() -> int:
 
     def record(group: str, label: str, verdict: str, reason: str) -> None:
         counts[group][verdict] += 1
-        if verdict == MISREAD:
+        if verdict in (MISREAD, CRASHED):
             print(f"{label}: {reason}", flush=True)
 
     for cases in by_operator.values():
         rng, bases = np.random.default_rng(arguments.seed), []
         for case in cases:
-            verdict, reason = judge(case.model, case.feeds[0], (case.expected or [])[0], arguments.stock)
+            verdict, reason = judged_apart(
+                "judge", case.model, case.feeds[0], (case.expected or [])[0], arguments.stock
+            )
             record("node tests", case.name, verdict, reason)
             if verdict != REFUSED and is_varied(case):
                 bases.append(case)
         for index in rng.permutation(len(bases))[: arguments.bases]:
             for variant in variants(base_variant(bases[index]), arguments.mixtures, rng):
-                record("variants", variant.label, *judge_variant(variant, arguments.stock))
+                record("variants", variant.label, *judged_apart("judge_variant", variant, arguments.stock))
     for group, count in counts.items():
-        print(f"{group}: " + ", ".join(f"{count[verdict]} {verdict}" for verdict in (EQUAL, MISREAD, REFUSED, INVALID)))
+        print(f"{group}: " + ", ".join(f"{count[verdict]} {verdict}" for verdict in VERDICTS))
     return int(any(count[MISREAD] for count in counts.values()))
 
 

@@ -20,7 +20,10 @@ WORDS = {
     "mode": ["DCR", "CRD", "constant", "reflect", "edge", "wrap", "nearest", "linear", "cubic", "bilinear", "bicubic"],
     "padding_mode": ["zeros", "border", "reflection"],
 }
-TYPE_ATTRIBUTES = {"to", "dtype", "output_datatype", "output_dtype", "stash_type", "precision", "softmax_precision"}
+TYPE_ATTRIBUTES = {"to", "dtype", "output_datatype", "output_dtype", "precision", "softmax_precision"}
+# At other values the result is unspecified, or the references disagree.
+DEFINED_ONLY_AT = {"saturate": [0, 1], "layout": [0, 1], "periodic": [0, 1], "sorted": [1], "stash_type": [1]}
+SIZED_BY_FLOATS = ("Resize", "Upsample", "Range", "OneHot")
 PER_AXIS = {"strides": 1, "dilations": 1, "kernel_shape": 1, "output_padding": 1, "output_shape": 1, "pads": 2}
 
 
@@ -67,7 +70,9 @@ def attribute_variants(base: Variant, rng: np.random.Generator) -> Iterator[Vari
             values.append(None)
         if name not in given and declared.default_value.type:
             values.append(helper.get_attribute_value(declared.default_value))
-        if name in TYPE_ATTRIBUTES:
+        if name in DEFINED_ONLY_AT:
+            values += DEFINED_ONLY_AT[name]
+        elif name in TYPE_ATTRIBUTES:
             values += [TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.INT32, TensorProto.BOOL]
         elif name in PER_AXIS:
             least = 0 if "pad" in name else 1
@@ -91,7 +96,7 @@ def input_variants(base: Variant, rng: np.random.Generator) -> Iterator[Variant]
     yield base.with_arrays("large floats", redrawn(100))
     yield base.with_arrays("negative integers", lambda a: -a if a.dtype.kind == "i" else a)
     yield base.with_arrays("inverted integers", lambda a: ~a if a.dtype.kind == "i" else a)
-    yield base.with_arrays("zeros", lambda a: a * (rng.random(a.shape) < 0.3) if a.dtype.kind == "f" else a)
+    yield base.with_arrays("zeros", lambda a: np.where(rng.random(a.shape) < 0.3, a, 0) if a.dtype.kind == "f" else a)
     for old, new in ((np.float32, np.float16), (np.float32, np.int32), (np.float32, np.int64), (np.int64, np.int32)):
         drawn = base.with_arrays("", redrawn(3)) if new is not np.float16 else base
         drawn.label = base.label
@@ -138,10 +143,11 @@ def opset_variants(base: Variant) -> Iterator[Variant]:
 def variants(base: Variant, mixtures: int, rng: np.random.Generator) -> Iterator[Variant]:
     """Every single change, then `mixtures` random combinations of changes."""
     yield base
-    yield from input_variants(base, rng)
+    drawn = [] if base.node.op_type in SIZED_BY_FLOATS else list(input_variants(base, rng))
+    yield from drawn
     yield from form_variants(base)
     yield from opset_variants(base)
-    base = next(input_variants(base, rng)) if base.node.op_type not in ("Resize", "Upsample", "Range") else base
+    base = drawn[0] if drawn else base
     yield from attribute_variants(base, rng)
     for _ in range(mixtures if base.schema.attributes else 0):
         mixed = base

@@ -35,7 +35,7 @@ class Program:
     def run(self, feed: Feed, seconds: float = TIME_LIMIT) -> Feed:
         evaluation = _Evaluation(self.network, feed, seconds)
         evaluation.run(self._block)
-        return {tensor.name: evaluation.value(tensor) for tensor in self.network.outputs}
+        return {tensor.name: _detached(evaluation.value(tensor)) for tensor in self.network.outputs}
 
     def trace(self, feed: Feed, names: Collection[str], seconds: float = TIME_LIMIT) -> Feed:
         """Those of the named tensors that lie outside loops and conditionals, and that no fault spoils."""
@@ -45,7 +45,12 @@ class Program:
         block.steps = [(step, dead) for step, dead in block.steps if step.layer.kind != "ASSERTION"]
         evaluation.run(block)
         values = {tensor.name: evaluation.values[tensor] for tensor in wanted}
-        return {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
+        return {name: _detached(value) for name, value in values.items() if isinstance(value, np.ndarray)}
+
+
+def _detached(array: np.ndarray) -> np.ndarray:
+    """A view may be one of the parser's weights, which go with the network."""
+    return array if array.flags.owndata else array.copy()
 
 
 class _Evaluation:
