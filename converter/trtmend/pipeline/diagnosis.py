@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from trtmend.engine.jobs import BuildResult
+from trtmend.engine.messages import NO_REASON, plain
 from trtmend.legality.conditionals import how_to_decide, if_beside_loop
 from trtmend.legality.problem import BUILD_FAILURE, Problem
 from trtmend.model.files import Model
@@ -13,7 +14,6 @@ from trtmend.model.graph import Node, needed_for, walk
 from trtmend.pipeline import attempts
 from trtmend.pipeline.job import Job
 from trtmend.pipeline.mend import Mended
-from trtmend.pipeline.messages import NO_REASON, plain
 from trtmend.pipeline.parts import part_of
 from trtmend.results import Finding
 from trtmend.rewriting.journal import finding
