@@ -1,64 +1,181 @@
-"""Which TensorRT is installed, and which GPU it could use."""
+"""Which TensorRT is installed, what it can do on this machine, and what would let it do more."""
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import importlib.metadata
 import importlib.util
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from trtmend.engine import child
-from trtmend.legality.backend import BUILDS_WITHOUT_GPU, RTX, TENSORRT, Backend
+from trtmend.engine import child, targets
+from trtmend.engine.device import Driver, Gpu
+from trtmend.errors import UnavailableError
+from trtmend.legality.backend import BUILDS_WITHOUT_GPU, RTX, TENSORRT, Backend, Feature
 
-MODULES = {backend.name: backend.module for backend in (TENSORRT, RTX)}
-TITLES = {backend.name: backend.title for backend in (TENSORRT, RTX)}
-STANDARD_EXTRA = "the extra trtmend[tensorrt]"
-_RTX_CAPABILITIES = {(7, 5), (8, 0), (8, 6), (8, 9)}
+SUPPORTED = Feature(tensorrt=(10, 3), rtx=(1, 0))
+GPU_FREE_WORKER = "work without a GPU"  # any other worker would hold on to GPU memory if it were kept
+_OLDEST_GPU = (7, 5)
 
 
 @dataclass(frozen=True)
-class Gpu:
-    name: str
-    capability: tuple[int, int]
+class Installation:
+    version: str
+    cuda: int | None = None  # the major version that its wheels are for; None for a system package
+    problem: str = ""  # why it cannot be imported
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    cause: str
+    remedy: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.cause}: {self.remedy}" if self.remedy else self.cause
 
 
 def is_installed(backend: Backend) -> bool:
     return importlib.util.find_spec(backend.module) is not None
 
 
-def choose(asked: str) -> Backend:
-    """With nothing installed, models are repaired for TensorRT-RTX, the stricter of the two."""
-    backend = TENSORRT if asked == "tensorrt" or (asked == "auto" and is_installed(TENSORRT)) else RTX
-    with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-        return replace(backend, version=tuple(map(int, importlib.metadata.version(backend.module).split(".")[:2])))
-    return backend
+def package_version(name: str) -> str | None:
+    try:
+        return importlib.metadata.version(name)
+    except importlib.metadata.PackageNotFoundError:
+        return None
+
+
+def installation(backend: Backend) -> Installation | None:
+    spec = importlib.util.find_spec(backend.module) if is_installed(backend) else None
+    return _installation(backend, spec.origin) if spec else None
 
 
 @functools.cache
-def find_gpu() -> Gpu | None:
-    found = child.call("trtmend.engine.device:first_gpu") if importlib.util.find_spec("cuda") else None
-    return Gpu(*found) if found else None
+def _installation(backend: Backend, origin: str | None) -> Installation:
+    """`origin` is only a key."""
+    wheels = {cuda: version for cuda in (12, 13) if (version := package_version(f"{backend.module}_cu{cuda}_libs"))}
+    cuda = next(iter(wheels)) if len(wheels) == 1 else None
+    if cuda and backend.has(BUILDS_WITHOUT_GPU):
+        return Installation(wheels[cuda], cuda)
+    # Standard TensorRT also comes from JetPack, Debian packages and archives. Only the module knows them all.
+    try:
+        return Installation(child.call("trtmend.engine.libraries:imported_version", backend), cuda)
+    except (UnavailableError, child.Crashed) as error:
+        return Installation("", cuda, str(error))
+
+
+def with_version(backend: Backend) -> Backend:
+    found = installation(backend)
+    if found is None or found.problem:
+        return backend
+    return replace(backend, version=tuple(map(int, found.version.split(".")[:2])))
+
+
+def choose(asked: str) -> Backend:
+    """With nothing installed, models are repaired for TensorRT-RTX, the stricter of the two."""
+    return with_version(TENSORRT if asked == "tensorrt" or (asked == "auto" and is_installed(TENSORRT)) else RTX)
+
+
+def find_driver() -> Driver:
+    try:
+        return child.call("trtmend.engine.device:probe", kind=GPU_FREE_WORKER)
+    except child.Crashed as crash:
+        return Driver(problem=f"the driver crashed, and {crash}")
+
+
+def stand_in(backend: Backend) -> Backend | None:
+    """TensorRT-RTX, to try a model in the place of a standard TensorRT that is installed and cannot build."""
+    if backend.has(BUILDS_WITHOUT_GPU) or not is_installed(backend) or not build_obstacle(backend):
+        return None
+    rtx = with_version(RTX)
+    return None if build_obstacle(rtx) else rtx
 
 
 def why_cannot_build(backend: Backend) -> str | None:
-    if not is_installed(backend):
-        remedy = (
-            STANDARD_EXTRA if backend.name == "tensorrt" else "tensorrt-rtx, which exists for x86-64 Linux and Windows"
-        )
-        return f"{backend.title} is not installed: install {remedy}"
-    if not backend.has(BUILDS_WITHOUT_GPU) and find_gpu() is None:
-        return "standard TensorRT needs a GPU to build, and none was found; --backend rtx builds without one"
+    obstacle = build_obstacle(backend)
+    return str(obstacle) if obstacle else None
+
+
+def why_cannot_run(backend: Backend, target_gpus: Sequence[str] = ()) -> str | None:
+    obstacle = run_obstacle(backend, target_gpus)
+    return f"the engine was not run, because {obstacle}" if obstacle else None
+
+
+def build_obstacle(backend: Backend) -> Obstacle | None:
+    if obstacle := _installation_obstacle(backend):
+        return obstacle
+    if backend.has(BUILDS_WITHOUT_GPU):
+        return None
+    driver = find_driver()
+    if driver.gpu is None:
+        cause = f"standard TensorRT needs a GPU to build, and none was found ({driver.problem})"
+        return Obstacle(cause, "--backend rtx builds without one")
+    return _gpu_obstacle(backend, driver, driver.gpu)
+
+
+def run_obstacle(backend: Backend, target_gpus: Sequence[str] = ()) -> Obstacle | None:
+    driver = find_driver()
+    gpu = driver.gpu
+    if gpu is None:
+        return Obstacle("that needs a GPU and none was found" + (f" ({driver.problem})" if driver.cuda else ""))
+    if obstacle := _installation_obstacle(backend) or _gpu_obstacle(backend, driver, gpu):
+        return obstacle
+    named = targets.named(target_gpus, gpu) if backend.has(BUILDS_WITHOUT_GPU) else ()
+    if named and gpu.target not in named:
+        return Obstacle(f"it is for {', '.join(named)} and not for this GPU ({gpu})", f"add --target-gpu {gpu.target}")
     return None
 
 
-def why_cannot_run(backend: Backend) -> str | None:
-    gpu = find_gpu()
-    if gpu is None:
-        return "the engine was not run, because that needs a GPU and none was found"
-    if backend.name == "rtx" and gpu.capability not in _RTX_CAPABILITIES and gpu.capability[0] != 12:
-        return (
-            f"the engine was not run, because TensorRT-RTX does not support this GPU ({gpu.name}, compute capability"
-            f" {gpu.capability[0]}.{gpu.capability[1]}): install standard TensorRT with {STANDARD_EXTRA}"
+def _installation_obstacle(backend: Backend) -> Obstacle | None:
+    found = installation(backend)
+    if found is None:
+        return Obstacle(f"{backend.title} is not installed", _how_to_install(backend))
+    if found.problem:
+        return Obstacle(found.problem, _how_to_install(backend))
+    if not backend.has(SUPPORTED):
+        oldest = ".".join(map(str, getattr(SUPPORTED, backend.name)))
+        return Obstacle(f"{backend.title} {found.version} is older than {oldest}", _how_to_install(backend))
+    return None
+
+
+def _gpu_obstacle(backend: Backend, driver: Driver, gpu: Gpu) -> Obstacle | None:
+    found = installation(backend)
+    # Standard TensorRT kept Volta up to 10.4.
+    if gpu.capability < _OLDEST_GPU and (backend.has(BUILDS_WITHOUT_GPU) or backend.version > (10, 4)):
+        return Obstacle(
+            f"{backend.title} does not support this GPU ({gpu})", "use one of compute capability 7.5 or more"
         )
-    return None if is_installed(backend) else why_cannot_build(backend)
+    if backend.has(BUILDS_WITHOUT_GPU) and gpu.target not in targets.SUPPORTED:
+        return Obstacle(f"{backend.title} does not support this GPU ({gpu})", how_to_get_standard())
+    if found and found.cuda and found.cuda > driver.cuda[0]:
+        cause = "this {} is for CUDA {}, and the driver is for CUDA {}.{}".format(
+            backend.title, found.cuda, *driver.cuda
+        )
+        return Obstacle(cause, f"update the driver, or {how_to_get_standard()}")
+    return None
+
+
+def how_to_get_standard() -> str:
+    standard = with_version(TENSORRT)
+    found, driver = installation(standard), find_driver()
+    is_usable = found and not found.problem and standard.has(SUPPORTED) and (found.cuda or 0) <= driver.cuda[0]
+    return "use --backend tensorrt" if is_usable else _how_to_install(standard)
+
+
+def _how_to_install(backend: Backend) -> str:
+    if backend.has(BUILDS_WITHOUT_GPU) and find_driver().gpu is None:
+        return "pip install tensorrt-rtx (Linux and Windows)"
+    driver, found = find_driver(), installation(TENSORRT)
+    if driver.gpu and driver.gpu.is_jetson:
+        return (
+            "sudo apt install python3-libnvinfer (JetPack 6.1 or later), and make the venv with --system-site-packages"
+        )
+    if backend.has(BUILDS_WITHOUT_GPU) and is_installed(TENSORRT):
+        return "pip install tensorrt-rtx"
+    extra = "cuda12" if driver.cuda and driver.cuda < (13,) else "tensorrt"
+    install = f"pip install 'trtmend[{extra}]'"
+    if found is None or found.cuda is None:
+        return install
+    # The wheels for CUDA 12 and 13 write the same files.
+    wheels = " ".join(f"tensorrt-cu{found.cuda}{part}" for part in ("", "-bindings", "-libs"))
+    return f"pip uninstall -y tensorrt {wheels} && {install}"

@@ -5,8 +5,13 @@ from __future__ import annotations
 from collections.abc import Container
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
+
+from trtmend.legality.backend import Backend
+from trtmend.results import Binding
 
 ALSO_AN_OUTPUT = "__"  # the parser puts this before the name of an input that the model returns as well
+_TYPE_NAMES = {"FLOAT": "float32", "HALF": "float16", "BF16": "bfloat16", "FP8": "float8_e4m3fn"}
 Triples = dict[str, dict[str, list[int]]]
 
 
@@ -15,27 +20,31 @@ def model_name(bound_name: str, known: Container[str]) -> str:
     return bound_name if bound_name in known else bound_name.removeprefix(ALSO_AN_OUTPUT)
 
 
+def type_name(dtype: Any) -> str:
+    """NumPy's name for a type of TensorRT."""
+    return _TYPE_NAMES.get(dtype.name, dtype.name.lower())
+
+
+@dataclass(frozen=True)
+class BuildProfile:
+    shapes: Triples
+    values: Triples  # of the inputs whose values are sizes
+
+
 @dataclass(frozen=True, kw_only=True)
 class BuildJob:
-    backend: str
+    backend: Backend
     model: Path
     engine: Path | None  # where to write it, if it is wanted
     parse_only: bool
-    shapes: Triples
-    values: Triples
+    profiles: tuple[BuildProfile, ...]
+    output_types: dict[str, str]  # NumPy's names for the model's own types, where the engine must bind others
     uses_plugins: bool
     workspace: int | None
     optimization_level: int | None
     target_gpus: tuple[str, ...]
     timing_cache: Path | None
     tf32: bool
-
-
-@dataclass(frozen=True)
-class NetworkTensor:
-    name: str
-    dtype: str  # TensorRT's name for it
-    shape: tuple[int, ...]
 
 
 @dataclass(kw_only=True)
@@ -45,8 +54,8 @@ class BuildResult:
     parse_errors: list[tuple[str, str, str]] = field(default_factory=list)  # node name, operator, message
     errors: list[str] = field(default_factory=list)
     unranged_inputs: list[str] = field(default_factory=list)  # shape inputs that were given no values
-    inputs: list[NetworkTensor] = field(default_factory=list)
-    outputs: list[NetworkTensor] = field(default_factory=list)
+    inputs: list[Binding] = field(default_factory=list)
+    outputs: list[Binding] = field(default_factory=list)
     timing_cache: bytes | None = None
 
     @property

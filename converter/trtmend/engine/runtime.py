@@ -1,89 +1,49 @@
-"""Child process: runs and times engines through Polygraphy's TensorRT runner."""
+"""Child process: holds one loaded engine for `running.RemoteEngine`."""
 
 from __future__ import annotations
 
-import os
-import time
+import json
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from trtmend.engine.backends import TITLES
-from trtmend.engine.build import load_tensorrt
-from trtmend.engine.jobs import model_name
+from trtmend.engine import timing
+from trtmend.engine.loading import Source, choose_session
+from trtmend.engine.session import Session
 from trtmend.errors import UsageError
-from trtmend.model.types import Feed
-from trtmend.options import PLUGINS
+from trtmend.legality.backend import Backend
 
-WARM_UP_SECONDS = 0.2
+if TYPE_CHECKING:  # ONNX is slow to import
+    from trtmend.model.types import Feed
 
-
-def _open_runner(backend: str, engine: Path) -> Any:
-    from cuda.pathfinder import load_nvidia_dynamic_lib
-
-    # Polygraphy reads both of these once, and does not look for libcudart where the CUDA 13 wheel puts it.
-    os.environ["POLYGRAPHY_USE_TENSORRT_RTX"] = str(int(backend == "rtx"))
-    search_path = "PATH" if os.name == "nt" else "LD_LIBRARY_PATH"
-    folder = Path(load_nvidia_dynamic_lib("cudart").abs_path or "").parent
-    os.environ[search_path] = os.pathsep.join([str(folder), os.environ.get(search_path, "")])
-    from polygraphy.backend.trt import TrtRunner, engine_from_bytes
-    from polygraphy.exception import PolygraphyException
-
-    content = engine.read_bytes()
-    load_tensorrt(backend, uses_plugins=any(name.encode() in content for name in PLUGINS))
-    try:
-        return TrtRunner(engine_from_bytes(content))
-    except PolygraphyException:
-        raise UsageError(
-            f"{TITLES[backend]} cannot load '{engine}': it is no engine, or is for another runtime or GPU"
-        ) from None
+_sessions: dict[Any, Session] = {}
+_flag: str | None = None
 
 
-def _bound(runner: Any, feed: Feed) -> Feed:
-    """The feed in the types that the engine binds, which are wider where TensorRT lacks the model's."""
-    metadata = runner.get_input_metadata(use_numpy_dtypes=False)
-    return {
-        name: np.asarray(feed[model_name(name, feed)], order="C").astype(entry.dtype.numpy(), copy=False)
-        for name, entry in metadata.items()
-    }
+def load(backend: Backend, engine: Path, specialised: bool) -> list[str]:
+    """The names of its inputs."""
+    global _sessions, _flag
+    source = Source.of(engine)
+    _sessions, _flag = source.open(backend, specialised), source.flag
+    return [*next(iter(_sessions.values())).by_model_name, *([_flag] if _flag else [])]
 
 
-def run(backend: str, engine: Path, feeds: list[Feed]) -> list[Feed | str]:
-    """The outputs for each feed, or why there are none."""
-    results: list[Feed | str] = []
-    with _open_runner(backend, engine) as runner:
-        from polygraphy.exception import PolygraphyException
-
-        for feed in feeds:
-            try:
-                # The runner reuses its buffers.
-                results.append({name: np.array(output) for name, output in runner.infer(_bound(runner, feed)).items()})
-            except KeyError as name:
-                results.append(f"it has an input {name} that the model does not have")
-            except PolygraphyException as error:
-                results.append(str(error))
-    return results
+def run(feed: Feed) -> Feed:
+    session, others = choose_session(_sessions, _flag, feed)
+    return session.run(others)
 
 
-def measure(backend: str, engine: Path, feed: Feed, runs: int) -> list[float]:
-    """Seconds for each run, from launch to completion, with inputs and outputs staying on the GPU."""
-    with _open_runner(backend, engine) as runner:
-        from polygraphy.cuda import DeviceArray
-
-        inputs = {
-            name: array
-            if runner.engine.is_shape_inference_io(name)
-            else DeviceArray(array.shape, array.dtype).copy_from(array)
-            for name, array in _bound(runner, feed).items()
-        }
-
-        def once() -> float:
-            runner.infer(inputs, check_inputs=False, copy_outputs_to_host=False)
-            return float(runner.last_inference_time())
-
-        once()  # TensorRT-RTX compiles its kernels here
-        warm_until = time.monotonic() + WARM_UP_SECONDS
-        while time.monotonic() < warm_until:
-            once()
-        return [once() for _ in range(runs)]
+def measure(feeds: list[Feed], shapes: Mapping[str, Any], runs: int) -> dict[str, list[float]]:
+    """The seconds of each run, by a label: for each feed, or without any, for each engine and profile."""
+    work: list[tuple[list[str], Session, Feed]] = []
+    for position, feed in enumerate(feeds):
+        work.append(([f"feed {position}"] if len(feeds) > 1 else [], *choose_session(_sessions, _flag, feed)))
+    for value, session in {} if feeds else _sessions.items():
+        if unknown := shapes.keys() - session.by_model_name.keys():
+            raise UsageError(f"the engine has no input '{min(unknown)}'")
+        count = 1 if shapes else session.runner.engine.num_optimization_profiles
+        for profile in range(count):
+            words = [f"{_flag}={json.dumps(value)}"] if _flag else []
+            words += [f"profile {profile}"] if count > 1 else []
+            work.append((words, session, timing.typical_feed(session, profile, shapes)))
+    return {", ".join(words): timing.seconds_of_runs(session, feed, runs) for words, session, feed in work}

@@ -1,14 +1,18 @@
-"""Times the converted engine beside the one that TensorRT builds from the untouched model."""
+"""Times engines: one that exists, or the converted one beside that which TensorRT builds from the untouched model."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
-from trtmend.engine import backends, child
-from trtmend.errors import ConversionError, UnavailableError, UsageError
+from trtmend.engine import backends, running, targets
+from trtmend.engine.loading import Source
+from trtmend.errors import UnavailableError, UsageError
+from trtmend.legality.backend import BUILDS_WITHOUT_GPU
+from trtmend.options import Options
 from trtmend.pipeline import attempts
 from trtmend.pipeline.diagnosis import failure_text
 from trtmend.pipeline.job import Job
@@ -16,33 +20,72 @@ from trtmend.pipeline.mend import mend
 from trtmend.pipeline.outcome import Outcome
 from trtmend.pipeline.stages import run_stages
 from trtmend.results import Timing
+from trtmend.verify import saved_inputs
 from trtmend.verify.gate import Gate
+
+_ONLY_FOR_A_MODEL = (
+    "min_shapes", "max_shapes", "dims", "shape_values", "profiles", "fixed", "split_on", "plugin_names", "precision",
+    "workspace", "optimization_level", "target_gpus", "timing_cache", "tf32",
+)  # fmt: skip
+
+
+def time_engine_file(engine: Path, options: Options, runs: int) -> Iterator[Outcome]:
+    """On the user's inputs or shapes, or else at the opt shapes of each profile."""
+    _check_runs(runs)
+    if any(getattr(options, name) for name in _ONLY_FOR_A_MODEL):
+        raise UsageError("an engine is timed as it was built: only --inputs, --shapes and --backend apply to it")
+    backend = Source.of(engine).runtime(options.backend)
+    yield Outcome(backend)
+    options.progress("Timing the engine")
+    with running.opened(backend, engine, specialised=True) as opened:
+        feeds = [dict(feed) for _, feed in saved_inputs.read_feeds(options.inputs, opened.input_names)]
+        measured = opened.measure(feeds, {**options.shapes, **options.opt_shapes}, runs)
+    names = {label: f"{engine.name} ({label})" if label else engine.name for label in measured}
+    yield Outcome(backend, timings=[_timing(names[label], seconds) for label, seconds in measured.items()])
 
 
 def time_engines(job: Job, runs: int) -> Iterator[Outcome]:
     options = job.options
-    if runs < 1 or options.split_on:
-        raise UsageError("bench needs at least one run, and times one engine: use --set in place of --split-on")
-    if reason := backends.why_cannot_run(job.backend):
+    _check_runs(runs)
+    if options.split_on:
+        raise UsageError("bench times one engine of a model: use --set in place of --split-on")
+    if reason := backends.why_cannot_run(job.backend, options.target_gpus):
         raise UnavailableError(reason)
     engines = {"trtmend": job.scratch.folder / "converted.engine", "stock": job.scratch.folder / "stock.engine"}
     for outcome in run_stages(replace(job, engine=engines["trtmend"])):
         yield outcome
     options.progress("Building the stock engine")
     mended = mend(job.original, replace(options, plugins="none"), job.backend)
-    stock = attempts.attempt(job, job.original, mended, engines["stock"])
+    stock = attempts.attempt(_with_the_same_targets(job, outcome), job.original, mended, engines["stock"])
     if not stock.built:
         del engines["stock"]
         reason = failure_text(stock) if stock.failed else "it needs more ranges"
-        outcome = replace(outcome, notes=[f"The stock engine does not build: {reason}"])
+        outcome = replace(outcome, notes=[*outcome.notes, f"The stock engine does not build: {reason}"])
     feed = Gate(job.original, None, mended.record, options, job.scratch).typical_feed()
     timings = []
     for name, engine in engines.items():
         options.progress(f"Timing the {name} engine")
         try:
-            seconds = child.call("trtmend.engine.runtime:measure", job.backend.name, engine, feed, runs)
-        except child.Crashed as crash:
-            raise ConversionError(f"the {name} engine crashed: {crash}") from None
-        median, p99 = map(float, np.percentile(seconds, [50, 99]) * 1000)
-        timings.append(Timing(engine=name, median_ms=median, p99_ms=p99, runs_per_second=len(seconds) / sum(seconds)))
+            with running.opened(job.backend, engine, specialised=True) as opened:
+                [seconds] = opened.measure([opened.taken_from(feed)], {}, runs).values()
+        except running.CannotLoad as error:
+            raise UnavailableError(str(error)) from None
+        timings.append(_timing(name, seconds))
     yield replace(outcome, timings=timings)
+
+
+def _check_runs(runs: int) -> None:
+    if runs < 1:
+        raise UsageError("bench needs at least one run")
+
+
+def _with_the_same_targets(job: Job, outcome: Outcome) -> Job:
+    bindings = outcome.build.bindings
+    if bindings is None or bindings.target_gpus == targets.PORTABLE or not job.backend.has(BUILDS_WITHOUT_GPU):
+        return job
+    return replace(job, options=replace(job.options, target_gpus=bindings.target_gpus))
+
+
+def _timing(name: str, seconds: list[float]) -> Timing:
+    median, p99 = map(float, np.percentile(seconds, [50, 99]) * 1000)
+    return Timing(engine=name, median_ms=median, p99_ms=p99, runs_per_second=len(seconds) / max(sum(seconds), 1e-9))

@@ -5,12 +5,25 @@ from __future__ import annotations
 import onnx
 
 from trtmend.analysis.interface import fed_inputs
-from trtmend.engine.jobs import BuildResult, NetworkTensor, model_name
+from trtmend.engine import backends, targets
+from trtmend.engine.jobs import BuildResult, model_name
+from trtmend.legality.backend import BUILDS_WITHOUT_GPU
 from trtmend.model import types
 from trtmend.model.files import Model
+from trtmend.pipeline.attempts import asked_targets
+from trtmend.pipeline.job import Job
 from trtmend.pipeline.mend import Mended
+from trtmend.results import Binding, Bindings
 
-_ONNX_TYPES = {"HALF": "float16", "BF16": "bfloat16"}
+
+def bindings_of(job: Job, result: BuildResult) -> Bindings:
+    if job.backend.has(BUILDS_WITHOUT_GPU):
+        gpus = asked_targets(job) or targets.PORTABLE
+    else:
+        gpu = backends.find_driver().gpu
+        gpus = (gpu.target,) if gpu else ()
+    runtime = f"{job.backend.title} {result.version}"
+    return Bindings(runtime=runtime, target_gpus=gpus, inputs=tuple(result.inputs), outputs=tuple(result.outputs))
 
 
 def interface_difference(mended: Mended, model: Model, result: BuildResult) -> str | None:
@@ -36,9 +49,8 @@ def interface_difference(mended: Mended, model: Model, result: BuildResult) -> s
     return None
 
 
-def _binding_difference(info: onnx.ValueInfoProto, binding: NetworkTensor) -> str | None:
+def _binding_difference(info: onnx.ValueInfoProto, binding: Binding) -> str | None:
     dtype = info.type.tensor_type.elem_type
-    bound = _ONNX_TYPES.get(binding.dtype, binding.dtype.lower())
-    if dtype in types.PLAIN and types.name(dtype) != bound:
-        return f"the network binds '{info.name}' as {bound}, but the model has {types.name(dtype)}"
+    if dtype in types.PLAIN and types.to_numpy(dtype).name != binding.dtype:
+        return f"the network binds '{info.name}' as {binding.dtype}, but the model has {types.name(dtype)}"
     return None

@@ -5,11 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from trtmend.engine import backends, targets
+from trtmend.engine.device import Gpu
 from trtmend.engine.jobs import BuildResult
 from trtmend.errors import UsageError
-from trtmend.model import files
+from trtmend.legality.backend import BUILDS_WITHOUT_GPU
+from trtmend.model.publishing import publishing
 from trtmend.pipeline import attempts
-from trtmend.pipeline.bindings import interface_difference
+from trtmend.pipeline.bindings import bindings_of, interface_difference
 from trtmend.pipeline.diagnosis import diagnose, failure_text, nodes_named
 from trtmend.pipeline.job import Job
 from trtmend.pipeline.mend import Mended
@@ -28,7 +31,53 @@ class Built:
 
 
 def build(job: Job, mended: Mended, repaired: Repair) -> Built:
+    if stand_in := backends.stand_in(job.backend):
+        return _tried_with(replace(job, backend=stand_in), mended, repaired)
     job.options.progress(f"Building with {job.backend.title}")
+    gpu = backends.find_driver().gpu if job.backend.has(BUILDS_WITHOUT_GPU) and not job.options.target_gpus else None
+    if gpu and targets.needs_its_own_engine(gpu):
+        return _for_this_gpu(job, mended, repaired, gpu)
+    return _built(job, mended, repaired)
+
+
+def _for_this_gpu(job: Job, mended: Mended, repaired: Repair, gpu: Gpu) -> Built:
+    """Turing lacks float32 matrix products, among others. Such a model still gets the portable engine."""
+    local = replace(job, options=replace(job.options, target_gpus=[gpu.target]))
+    result = attempts.attempt(local, repaired.model, mended, job.engine)
+    if not result.failed:
+        return _accepted(local, mended, repaired, result)
+    built = _built(job, mended, repaired)
+    if built.build.step.status != PASSED:
+        return built
+    note = (
+        f"The engine does not run on this GPU ({gpu}), for which TensorRT-RTX cannot build it"
+        f" ({failure_text(result).rstrip('.')}). Try --fp16, or standard TensorRT: {backends.how_to_get_standard()}"
+    )
+    return replace(built, build=replace(built.build, notes=[*built.build.notes, note]))
+
+
+def _tried_with(stand_in: Job, mended: Mended, repaired: Repair) -> Built:
+    """A trial by TensorRT-RTX of a model that is repaired for standard TensorRT.
+
+    A failure counts only if it remains once the model is repaired for TensorRT-RTX too.
+    """
+    why = "standard TensorRT cannot build here"
+    if repaired.blockers:
+        return Built(mended, repaired, Build(Step(message=why)))
+    stand_in.options.progress(f"Building with {stand_in.backend.title}")
+    result = attempts.attempt(stand_in, repaired.model, mended)
+    if not result.failed:
+        step = _accepted(stand_in, mended, repaired, result).build.step
+        return Built(mended, repaired, Build(replace(step, message=f"{step.message}; {why}")))
+    own_mended, own_repair = repair(stand_in)
+    if not own_repair.blockers:
+        own = _built(stand_in, own_mended, own_repair)
+        if own.build.step.status == FAILED:
+            return Built(mended, replace(repaired, findings=[*repaired.findings, *own.repair.blockers]), own.build)
+    return Built(mended, repaired, Build(Step(message=f"{why}, and TensorRT-RTX lacks some of what it has")))
+
+
+def _built(job: Job, mended: Mended, repaired: Repair) -> Built:
     result = attempts.attempt(job, repaired.model, mended, job.engine)
     if not result.failed:
         return _accepted(job, mended, repaired, result)
@@ -69,7 +118,7 @@ def _explained(job: Job, mended: Mended, repaired: Repair, result: BuildResult) 
     findings = [*repaired.findings, *(f for f in diagnosis.findings if (f.node, f.scope) not in known)]
     written = []
     if job.options.save_repro and diagnosis.reproduction:
-        with files.publishing(Path(job.options.save_repro)) as scratch:
+        with publishing(Path(job.options.save_repro)) as scratch:
             diagnosis.reproduction.write(scratch)
         written.append(str(job.options.save_repro))
     step = Step(status=FAILED, message=failure_text(result))
@@ -91,7 +140,7 @@ def _accepted(job: Job, mended: Mended, repaired: Repair, result: BuildResult) -
     if difference := interface_difference(mended, repaired.model, result):
         return Built(mended, repaired, Build(Step(status=FAILED, message=difference)))
     if job.options.timing_cache and result.timing_cache is not None:
-        with files.publishing(Path(job.options.timing_cache)) as scratch:
+        with publishing(Path(job.options.timing_cache)) as scratch:
             scratch.write_bytes(result.timing_cache)
     loads = f"; only that runtime, module {job.backend.module}, loads the engine" if job.engine else ""
     declared = {info.name for info in repaired.model.proto.graph.input}
@@ -101,7 +150,7 @@ def _accepted(job: Job, mended: Mended, repaired: Repair, result: BuildResult) -
         if bound.name not in declared
     ]
     step = Step(status=PASSED, message=f"{job.backend.title} {result.version}{loads}")
-    return Built(mended, repaired, Build(step, notes=notes))
+    return Built(mended, repaired, Build(step, bindings_of(job, result), notes))
 
 
 def _overruled(job: Job, repaired: Repair) -> Repair:

@@ -23,9 +23,13 @@ def abilities(job: Job) -> Abilities:
     why_not_built = backends.why_cannot_build(job.backend) if job.engine or options.verify else SKIPPED
     if job.engine and why_not_built:
         raise UnavailableError(why_not_built)
+    if options.verify and backends.stand_in(job.backend):
+        why_not_built = None
     if not options.verify:
         return Abilities(why_not_built, SKIPPED)
-    why_not_run = backends.why_cannot_run(job.backend) if job.engine else "only convert and compare run the engine"
+    if job.engine is None:
+        return Abilities(why_not_built, "only convert and compare run the engine")
+    why_not_run = backends.why_cannot_run(job.backend, options.target_gpus)
     if options.require_gpu and why_not_run:
         raise UnavailableError(why_not_run)
     return Abilities(why_not_built, why_not_run)

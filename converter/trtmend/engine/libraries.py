@@ -1,0 +1,75 @@
+"""Imports a TensorRT into this process, and makes the objects that all work with it starts from."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+from types import ModuleType
+from typing import Any
+
+from trtmend.errors import UnavailableError
+from trtmend.legality.backend import BUILDS_WITHOUT_GPU, PLUGINS, Backend
+
+
+def load_tensorrt(backend: Backend, uses_plugins: bool = False) -> ModuleType:
+    """`uses_plugins` registers ours, where this back end takes any."""
+    try:
+        trt = importlib.import_module(backend.module)
+    except (ImportError, OSError) as error:
+        raise UnavailableError(f"{backend.title} cannot be loaded: {error}") from None
+    if not backend.has(BUILDS_WITHOUT_GPU):  # NVIDIA's own plugins, which TensorRT-RTX has built in
+        trt.init_libnvinfer_plugins(logger(trt), "")
+    if uses_plugins and backend.has(PLUGINS):
+        import trtmend_plugins
+
+        try:
+            trtmend_plugins.register(trt)
+        except ImportError as error:
+            raise UnavailableError(str(error)) from None
+    return trt
+
+
+def start_builder(backend: Backend) -> None:
+    new_builder(load_tensorrt(backend))
+
+
+def register_plugins(backend: Backend) -> None:
+    load_tensorrt(backend, uses_plugins=True)
+
+
+def imported_version(backend: Backend) -> str:
+    return str(load_tensorrt(backend).__version__)
+
+
+@functools.cache
+def logger(trt: ModuleType) -> Any:
+    """TensorRT keeps the first logger that it is given for the life of the process. This one lists the `errors`."""
+
+    class Logger(trt.ILogger):  # type: ignore[name-defined]
+        def __init__(self) -> None:
+            super().__init__()
+            self.errors: list[str] = []
+
+        def log(self, severity: Any, message: str) -> None:
+            if int(severity) <= int(trt.ILogger.ERROR):
+                self.errors.append(message)
+
+    return Logger()
+
+
+def new_builder(trt: ModuleType) -> Any:
+    return _started(trt, trt.Builder)
+
+
+def new_runtime(trt: ModuleType) -> Any:
+    return _started(trt, trt.Runtime)
+
+
+def _started(trt: ModuleType, create: Any) -> Any:
+    errors = logger(trt).errors
+    errors.clear()
+    try:
+        return create(logger(trt))
+    except TypeError:  # what the bindings make of a null object
+        reason = errors[0] if errors else "it gave no reason"
+        raise UnavailableError(f"TensorRT cannot start with this driver: {reason}") from None

@@ -1,0 +1,100 @@
+"""Opens Polygraphy's runner on an engine, with the TensorRT and the CUDA runtime that this machine needs."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib
+import importlib.metadata
+import os
+import sys
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from trtmend.engine import backends, libraries
+from trtmend.errors import UnavailableError, UsageError
+from trtmend.legality.backend import RTX, Backend
+
+_RUNTIME_WHEELS = {13: "nvidia-cuda-runtime", 12: "nvidia-cuda-runtime-cu12"}
+
+
+class CannotLoad(UsageError):
+    """TensorRT refuses the engine on this machine."""
+
+
+def open_runner(backend: Backend, content: bytes, source: str, specialised: bool = False) -> tuple[ModuleType, Any]:
+    """`specialised` makes TensorRT-RTX wait for the kernels of each shape, where it would run slower ones meanwhile."""
+    trt, hint = libraries.load_tensorrt(backend), ""
+    try:
+        libraries.load_tensorrt(backend, uses_plugins=True)
+    except UnavailableError as missing:  # which matters only to an engine that holds one
+        hint = f" If it holds trtmend's plugins: {missing}"
+    _direct_polygraphy_to(backend)
+    from polygraphy.backend.trt import TrtRunner
+
+    engine = libraries.new_runtime(trt).deserialize_cuda_engine(content)
+    settings = [_eager(trt, engine)] if engine is not None and specialised and backend.name == RTX.name else []
+    context = None if engine is None else engine.create_execution_context(*settings)
+    if context is None:
+        reason = next(iter(libraries.logger(trt).errors), "it is no engine, or is for another runtime or GPU")
+        raise CannotLoad(f"{backend.title} {trt.__version__} cannot load {source}: {reason.rstrip('.')}.{hint}")
+    cuda_runtime()
+    runner = TrtRunner(context)
+    runner.settings = settings  # the bindings do not keep them alive
+    runner.activate()
+    return trt, runner
+
+
+def close_runner(runner: Any) -> None:
+    for buffer in runner.output_allocator.buffers.values():  # Polygraphy frees only the inputs
+        buffer.free()
+    runner.deactivate()
+
+
+def _eager(trt: ModuleType, engine: Any) -> Any:
+    config = engine.create_runtime_config()
+    config.dynamic_shapes_kernel_specialization_strategy = trt.DynamicShapesKernelSpecializationStrategy.EAGER
+    return config
+
+
+def _direct_polygraphy_to(backend: Backend) -> None:
+    """Each of Polygraphy's modules picks its TensorRT when it is first imported."""
+    from polygraphy import config
+    from polygraphy.datatype import tensorrt as data_types
+
+    is_rtx = backend.name == RTX.name
+    if is_rtx == config.USE_TENSORRT_RTX:
+        return
+    if "polygraphy.backend.trt" in sys.modules:
+        raise UsageError(f"this engine needs {backend.title}, and Polygraphy already uses the other in this process")
+    config.USE_TENSORRT_RTX = is_rtx
+    importlib.reload(data_types)
+
+
+@functools.cache
+def cuda_runtime() -> Any:
+    """Polygraphy's wrapper of libcudart. By itself it misses the CUDA 13 wheel, and may take one that is too new."""
+    from polygraphy.cuda import wrapper
+
+    variable = "PATH" if os.name == "nt" else "LD_LIBRARY_PATH"
+    before = os.environ.get(variable, "")
+    os.environ[variable] = os.pathsep.join([*_runtime_folders(), before])
+    try:
+        return wrapper()
+    except OSError as error:
+        raise UnavailableError(f"the CUDA runtime cannot be loaded, see `trtmend doctor`: {error}") from None
+    finally:
+        os.environ[variable] = before
+        if not before:
+            del os.environ[variable]
+
+
+def _runtime_folders() -> list[str]:
+    """Of the newest wheel that the driver runs. Without one, Polygraphy finds the system's toolkit."""
+    for cuda, wheel in _RUNTIME_WHEELS.items():
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            if (cuda,) <= backends.find_driver().cuda:
+                files = importlib.metadata.files(wheel) or []
+                return [str(Path(f.locate()).parent) for f in files if f.name.startswith(("libcudart.so", "cudart64"))]
+    return []

@@ -1,0 +1,26 @@
+"""Runs an engine on saved inputs."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from trtmend.engine import running
+from trtmend.engine.loading import Source
+from trtmend.errors import UsageError
+from trtmend.model.publishing import check_writable
+from trtmend.model.types import Feed
+from trtmend.options import Options
+from trtmend.verify import saved_inputs
+
+
+def run_engine(engine: Path, inputs: Path | None, output: Path, backend: str) -> Feed:
+    """The outputs, which are also written."""
+    runtime = Source.of(engine).runtime(Options(backend=backend).backend)
+    check_writable(output, {engine, inputs or engine})
+    with running.opened(runtime, engine) as opened:
+        feeds = [feed for _, feed in saved_inputs.read_feeds(inputs, opened.input_names)] if inputs else [{}]
+        if len(feeds) > 1:
+            raise UsageError(f"'{inputs}' holds {len(feeds)} sets of inputs, and run takes one")
+        outputs = opened.run(dict(feeds[0]))
+    saved_inputs.save_feed(output, outputs)
+    return outputs
