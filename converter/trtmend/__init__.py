@@ -9,6 +9,7 @@ from trtmend.errors import ConversionError, MismatchError, TrtmendError, Unavail
 
 if TYPE_CHECKING:
     from trtmend.api import bench, check, compare, convert, rewrite
+    from trtmend.engine.loading import load
     from trtmend.results import Finding, Report
     from trtmend.rewriting.rule import Site, rule
 
@@ -25,11 +26,18 @@ __all__ = [
     "check",
     "compare",
     "convert",
+    "load",
     "rewrite",
     "rule",
 ]
 
-_HOMES = {"Finding": "results", "Report": "results", "Site": "rewriting.rule", "rule": "rewriting.rule"}
+_HOMES = {
+    "load": "engine.loading",
+    "Finding": "results",
+    "Report": "results",
+    "Site": "rewriting.rule",
+    "rule": "rewriting.rule",
+}
 
 
 def __getattr__(name: str) -> Any:

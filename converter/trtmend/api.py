@@ -56,9 +56,12 @@ def compare(model: Any, candidate: Any = None, **options: Any) -> Report:
 
 
 def bench(model: Any, runs: int = 200, **options: Any) -> Report:
-    """The latency of the converted engine, beside the stock engine's where that builds."""
-    from trtmend.pipeline.bench import time_engines
+    """The latency of an engine file, or of a model's converted engine beside the stock one where that builds."""
+    from trtmend.engine.loading import is_engine
+    from trtmend.pipeline.bench import time_engine_file, time_engines
 
+    if is_engine(model):
+        return _report("bench", [model], options, lambda settings: time_engine_file(Path(model), settings, runs))
     return _run("bench", [model], options, lambda job: time_engines(job, runs))
 
 
@@ -73,15 +76,27 @@ def _run(
     work: Callable[[Job], Iterator[Outcome]],
     returned: tuple[type[TrtmendError], ...] = (),
 ) -> Report:
+    def on_the_model(options: Options) -> Iterator[Outcome]:
+        with Scratch() as scratch:
+            yield from work(Job(files.load(arguments[0]), options, backends.choose(options.backend), scratch))
+
+    return _report(command, arguments, keywords, on_the_model, returned)
+
+
+def _report(
+    command: str,
+    arguments: list[Any],
+    keywords: dict[str, Any],
+    work: Callable[[Options], Iterator[Outcome]],
+    returned: tuple[type[TrtmendError], ...] = (),
+) -> Report:
     """Errors carry the report. Those in `returned` are the verb's verdict, and are not raised."""
     model = arguments[0]
     reports: dict[str, Path] = {}
 
     def progress() -> Iterator[Outcome]:
         reports.update(report_paths(keywords, arguments))
-        options = Options.of(keywords, also=list(FORMATS))
-        with Scratch() as scratch:
-            yield from work(Job(files.load(model), options, backends.choose(options.backend), scratch))
+        yield from work(Options.of(keywords, also=list(FORMATS)))
 
     outcome = last_of(progress())
     report = assemble(command, os.fspath(model) if isinstance(model, (str, os.PathLike)) else "(in memory)", outcome)

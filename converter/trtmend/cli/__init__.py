@@ -8,8 +8,8 @@ from typing import Annotated, Any
 
 import typer
 
+from trtmend.cli import engines, profiles
 from trtmend.cli import flags as groups
-from trtmend.cli import profiles
 from trtmend.cli.help import GroupedHelp
 from trtmend.cli.stopping import stopping_cleanly
 from trtmend.cli.values import complete_half_io, repeat_flags
@@ -114,12 +114,16 @@ def compare(
 @_command(*groups.NO_VERIFY)
 def bench(
     context: typer.Context,
-    model: Model,
+    model: Annotated[Path, typer.Argument(metavar="MODEL|ENGINE", help="An ONNX model, or an engine.")],
     runs: Annotated[int, typer.Option(help="Timed runs, after warm-up.")] = 200,
     **flags: Any,
 ) -> None:
-    """Engine latency, beside the stock engine's where that builds."""
+    """The latency of an engine, or of a model's engine beside the stock one."""
     _run(context, [model], flags, runs=runs)
+
+
+app.command()(engines.run)
+app.command()(engines.doctor)
 
 
 def main(arguments: list[str] | None = None) -> None:
