@@ -1,22 +1,15 @@
 """Builds small networks through TensorRT's API, with no parser involved."""
 
-import functools
-
 import numpy as np
 import pytest
 
+from trtmend.engine import libraries
 from trtmend.engine.network.evaluation import Program
 from trtmend.engine.network.reading import read
 from trtmend.engine.network.weights import DTYPES
 
 trt = pytest.importorskip("tensorrt_rtx")
 TYPES = {dtype: getattr(trt.DataType, name) for name, dtype in DTYPES.items()}
-
-
-@functools.cache
-def _builder():
-    logger = trt.Logger(trt.Logger.INTERNAL_ERROR)
-    return trt.Builder(logger), logger
 
 
 def array(values, dtype=None):
@@ -30,7 +23,8 @@ class Net:
     """`net.slice(x, ..., mode=m)` is `add_slice(x, ...)` with the attribute set. `inputs` maps indices to tensors."""
 
     def __init__(self):
-        self.definition = _builder()[0].create_network(0)
+        self._builder = libraries.new_builder(trt)
+        self.definition = self._builder.create_network(0)
         self.feed, self._alive = {}, []
 
     def __getattr__(self, kind):

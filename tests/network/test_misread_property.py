@@ -135,13 +135,23 @@ def one_group(draw):
     return draw.model("GroupNormalization", 21, [x, draw.floats(3), draw.floats(3)], num_groups=1, epsilon=0.1)
 
 
+def integer_power(draw):
+    dtype, shape = draw.one_of(np.int32, np.int64), draw.one_of((), (1,), (2, 1))
+    bases = np.array(draw.one_of([1, -1], [3, -3, 2, 1, -1]), dtype)
+    exponents = draw.rng.integers(-3, 20 if len(bases) > 2 else 200, shape)
+    model, feed = draw.model("Pow", 15, [bases, np.asarray(exponents, draw.one_of(np.int32, np.int64))])
+    model.graph.output[0].type.tensor_type.elem_type = model.graph.input[0].type.tensor_type.elem_type
+    return model, feed
+
+
 def vector_product(draw):
     return draw.model("MatMul", draw.one_of(9, 13), [draw.floats(3), draw.floats(*draw.numbers(1, 2, 2), 3, 2)])
 
 
 @pytest.mark.seeds(2)
 @pytest.mark.parametrize(
-    "family", [pool, transposed_convolution, recurrent, wrapping_pad, log_softmax, one_group, vector_product]
+    "family",
+    [pool, transposed_convolution, recurrent, wrapping_pad, log_softmax, one_group, integer_power, vector_product],
 )
 def test_repaired_model_and_its_network_equal_the_original(family, seed):
     compared = 0

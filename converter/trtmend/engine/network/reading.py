@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import re
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from trtmend.engine.build import load_tensorrt
-from trtmend.engine.network.failures import NotComputable, NotParsed
+from trtmend.engine import libraries
+from trtmend.engine.messages import NO_REASON, plain
+from trtmend.engine.network.failures import NotParsed
 from trtmend.engine.network.formulas import FORMULAS
 from trtmend.engine.network.layers import Construct, Layer, Network, Tensor
 from trtmend.engine.network.weights import dtype_of, opaque_values
+from trtmend.legality.backend import RTX, TENSORRT
 
 # Boundary layers: the attribute that names their construct, and their settings.
 _BOUNDARIES = {
@@ -30,33 +31,20 @@ _UNNAMED = "node_of_"  # the parser calls a node without a name this, followed b
 _NODE_NAME = re.compile(r"\[ONNX Layer: (.*?)(?: \| .*)?\]", re.DOTALL)
 
 
-@functools.cache
-def _builder(backend: str) -> tuple[ModuleType, Any, Any]:
-    # With our plugins unregistered, the parser inlines the native form that each plugin node carries.
-    trt = load_tensorrt(backend, uses_plugins=False)
-    logger = trt.Logger(trt.Logger.INTERNAL_ERROR)
-    if backend == "tensorrt":
-        trt.init_libnvinfer_plugins(logger, "")
-    try:
-        return trt, logger, trt.Builder(logger)
-    except TypeError:  # the bindings' way to report a null builder
-        raise NotComputable("standard TensorRT needs a GPU to parse a model") from None
-
-
 def parse(model: Path, backend: str) -> Network:
-    trt, logger, builder = _builder(backend)
+    # With our plugins unregistered, the parser inlines the native form that each plugin node carries.
+    trt = libraries.load_tensorrt(RTX if backend == RTX.name else TENSORRT)
+    builder = libraries.new_builder(trt)
     strongly_typed = getattr(trt.NetworkDefinitionCreationFlag, "STRONGLY_TYPED", None)  # implied from TensorRT 11
     definition = builder.create_network(0 if strongly_typed is None else 1 << int(strongly_typed))
-    parser = trt.OnnxParser(definition, logger)
+    parser = trt.OnnxParser(definition, libraries.logger(trt))
     if not parser.parse_from_file(str(model)):
         if not parser.num_errors:
-            raise NotParsed("the parser gave no reason")
+            raise NotParsed(NO_REASON)
         error = parser.get_error(0)
-        raise NotParsed(
-            " ".join(error.desc().partition("[checkMacros")[0].split()), error.node_name().removeprefix(_UNNAMED)
-        )
+        raise NotParsed(plain(error.desc()), error.node_name().removeprefix(_UNNAMED))
     network = read(trt, definition)
-    network.owner = (parser, definition)
+    network.owner = (parser, definition, builder)
     return network
 
 
@@ -139,5 +127,5 @@ class _Reader:
             return dtype_of(value)
         if isinstance(value, trt.Dims | trt.Permutation):
             # Unset dimensions have the rank -1, which `len` rejects.
-            return tuple(value[axis] for axis in range(value.__len__())) if value.__len__() >= 0 else None
+            return tuple(value[axis] for axis in range(value.__len__())) if 0 <= value.__len__() <= 8 else None
         return value.name if hasattr(value, "__members__") else value

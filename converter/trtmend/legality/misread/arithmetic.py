@@ -15,6 +15,7 @@ LONG_HALF_SUM = Code("misread-log-sum-exp")
 IDLE_REDUCTION = Code("misread-reduction")
 CLIP_BOUNDS = Code("misread-clip")
 HALF_MEAN = Code("misread-mean")
+INTEGER_POWER = Code("misread-pow")
 VECTOR_PRODUCT = Code("misread-matmul")
 IGNORED_ADDEND = Code("misread-gemm")
 ONE_GROUP = Code("misread-group-normalization")
@@ -73,6 +74,15 @@ def _bound(node: Node, position: int, attribute: str) -> float | None:
 def mean_of_halves(node: Node, context: Context) -> str | None:
     if node.inputs[0].dtype in (types.FLOAT16, types.BFLOAT16):
         return "TensorRT's parser writes the factor 1/n as a float32, and reads half of its bits as a 16-bit float"
+    return None
+
+
+@misread(INTEGER_POWER, "Pow")
+def integer_power(node: Node, context: Context) -> str | None:
+    base, exponent = node.inputs
+    is_whole = exponent.dtype in types.INTEGERS or (exponent.constant is not None and not (exponent.constant % 1).any())
+    if base.dtype in (types.INT32, types.INT64) and exponent.dtype != base.dtype and is_whole:
+        return "where the exponent has another type, TensorRT's parser raises an integer to it in float32"
     return None
 
 

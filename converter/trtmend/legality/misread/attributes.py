@@ -14,7 +14,7 @@ from trtmend.model.graph import Node
 
 UNKNOWN_ATTRIBUTE = Code("unknown-attribute")
 WRONG_DEFAULT = Code("misread-default")
-ODD_FLAG = Code("misread-flag")
+ODD_INTEGER = Code("misread-integer")
 BATCHED_SCAN = Code("misread-scan")
 
 NEWEST_READ = 24  # the sweep shows that the parser reads the attributes up to this opset, but for those listed here
@@ -24,9 +24,11 @@ _ONLY_ROUNDING = {"stash_type"}
 # ONNX Runtime takes these flags as set only at 1, and the parser at anything but 0. The second kind is the reverse.
 _SET_AT_ONE = ("keepdims", "ceil_mode", "largest", "interleaved", "is_causal")
 _SET_UNLESS_ZERO = ("count_include_pad", "align_corners")
+_OFFSETS = {"Shape": ("start", "end"), "EyeLike": ("k",)}  # the parser cuts them to 32 bits
+_FAR = 2**30
 
 
-@misread(UNKNOWN_ATTRIBUTE, advice=f"Export the model with opset {NEWEST_READ} or older, and without that attribute.")
+@misread(UNKNOWN_ATTRIBUTE, advice=f"Export the model without that attribute, as opset {NEWEST_READ} would spell it.")
 def unknown_attribute(node: Node, context: Context) -> str | None:
     if node.op == "HammingWindow" and node.opset >= HAMMING_FACTORS:
         return "TensorRT's parser ignores alpha and beta, and takes the factors of older opsets"
@@ -61,16 +63,19 @@ def omitted_attribute(node: Node, context: Context) -> str | None:
     return None
 
 
-def odd_flags(node: Node) -> dict[str, Any]:
-    """The flags that are neither 0 nor 1, as ONNX Runtime reads them."""
-    names = (name for name in _SET_AT_ONE + _SET_UNLESS_ZERO if node.attrs.get(name, 0) not in (0, 1))
-    return {name: int(name in _SET_UNLESS_ZERO) for name in names}
+def odd_integers(node: Node) -> dict[str, Any]:
+    """For each flag that is neither 0 nor 1, and each offset past 32 bits, a plain value that means the same."""
+    flags = (name for name in _SET_AT_ONE + _SET_UNLESS_ZERO if node.attrs.get(name, 0) not in (0, 1))
+    offsets = (name for name in _OFFSETS.get(node.op, ()) if abs(node.attrs.get(name, 0)) >= 2**31)
+    return {name: int(name in _SET_UNLESS_ZERO) for name in flags} | {
+        name: _FAR if node.attrs[name] > 0 else -_FAR for name in offsets
+    }
 
 
-@misread(ODD_FLAG)
-def odd_flag(node: Node, context: Context) -> str | None:
-    for name, value in odd_flags(node).items():
-        return f"TensorRT's parser takes {name}={node.attrs[name]} as {1 - value}, and ONNX Runtime as {value}"
+@misread(ODD_INTEGER)
+def odd_integer(node: Node, context: Context) -> str | None:
+    for name in odd_integers(node):
+        return f"TensorRT's parser does not read {name}={node.attrs[name]} as ONNX Runtime does"
     return None
 
 

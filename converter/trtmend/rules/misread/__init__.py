@@ -7,7 +7,7 @@ from trtmend.rules.misread import arithmetic, recurrent, spelling, windows
 
 RULES: tuple[Rule, ...] = (
     spelling.store_bytes_raw,
-    spelling.spell_flag_plainly,
+    spelling.spell_integer_plainly,
     spelling.spell_out_default,
     spelling.inline_for_its_attribute,
     spelling.scan_each_item,
@@ -21,6 +21,7 @@ RULES: tuple[Rule, ...] = (
     arithmetic.reduce_nothing,
     arithmetic.clip_by_comparison,
     arithmetic.mean_in_float,
+    arithmetic.raise_in_integers,
     arithmetic.vector_as_row,
     arithmetic.drop_ignored_addend,
     arithmetic.normalise_one_group,

@@ -65,6 +65,15 @@ def mean_in_float(b: Builder, *terms: Value) -> Value:
     return (b.op("Sum", *map(_at_least_float, terms)) / float(len(terms))).cast(terms[0].dtype)
 
 
+@lowering("Pow", fixes=[arithmetic.INTEGER_POWER], action="given an exponent of the base's type")
+def raise_in_integers(b: Builder, x: Value, exponent: Value) -> Value:
+    """Pow(x, n) = Pow(x, n in the type of x)"""
+    if (exponent.dtype, x.dtype) == (types.INT64, types.INT32):
+        # Only 0, 1 and -1 bear such a power, and for those its sign and its last bit decide.
+        exponent = b.where(abs(exponent) > 64, b.clip(exponent, -64, 64) + exponent % 2, exponent)
+    return b.op("Pow", x, exponent.cast(x.dtype))
+
+
 @lowering("MatMul", fixes=[arithmetic.VECTOR_PRODUCT], action="multiplied as a matrix of one row")
 def vector_as_row(b: Builder, vector: Value, matrices: Value) -> Value:
     """v @ m = (v[None] @ m)[..., 0, :]"""

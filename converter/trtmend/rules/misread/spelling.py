@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from trtmend.analysis.schemas import signature_of
 from trtmend.analysis.values import integers
 from trtmend.legality.misread import attributes, operands
 from trtmend.model import types
@@ -20,6 +21,9 @@ MAX_SCANNED_BATCH = 64
 @rule(fixes=[attributes.UNKNOWN_ATTRIBUTE], action="replaced by the standard's own definition of it")
 def inline_for_its_attribute(site: Site) -> Outcome:
     """op<an attribute that the parser does not know>(x) = the function body that ONNX gives for op"""
+    signature = signature_of(site.node.op, site.node.opset)
+    if not signature or not signature.defaults.keys() >= site.node.attrs.keys():
+        raise Declined("the standard does not know that attribute either")
     return inlined_body(site)
 
 
@@ -29,10 +33,10 @@ def spell_out_default(site: Site) -> Outcome:
     return site.b.like(site.node, site.inputs, **attributes.wrong_default(site.node, site.context))
 
 
-@rule(fixes=[attributes.ODD_FLAG], action="given the flag as 0 or 1")
-def spell_flag_plainly(site: Site) -> Outcome:
-    """op<flag=n>(x) = op<flag=0 or 1, as ONNX Runtime reads n>(x)"""
-    return site.b.like(site.node, site.inputs, **attributes.odd_flags(site.node))
+@rule(fixes=[attributes.ODD_INTEGER], action="given a plain value of the same meaning")
+def spell_integer_plainly(site: Site) -> Outcome:
+    """op<flag=n, offset=m>(x) = op<flag=0 or 1, as ONNX Runtime reads n; offset=m, clipped to 32 bits>(x)"""
+    return site.b.like(site.node, site.inputs, **attributes.odd_integers(site.node))
 
 
 @rule("Scan", fixes=[attributes.BATCHED_SCAN], action="replaced by a Scan of today's form for each item of the batch")
