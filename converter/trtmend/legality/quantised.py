@@ -1,15 +1,131 @@
-"""Quantised forms that TensorRT lacks."""
+"""Quantised forms that TensorRT lacks or misreads."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 
-from trtmend.legality.problem import MISSING_OPERATOR, Context, Problem
-from trtmend.model.graph import Node
+import numpy as np
 
-_INTEGER_OPERATORS = ("ConvInteger", "DynamicQuantizeLinear", "MatMulInteger", "QLinearConv", "QLinearMatMul")
+from trtmend.analysis.quantised import SUB_BYTE, is_fixed, values_of
+from trtmend.analysis.traits import Trait, has, kinds_with
+from trtmend.legality.backend import ALWAYS, Backend, Feature
+from trtmend.legality.problem import MISSING_OPERATOR, Code, Context, Problem
+from trtmend.model import types
+from trtmend.model.graph import Node, Tensor
+from trtmend.model.marks import BRIDGE
+
+QUANTISED_FORM = Code("quantised-form")
+QUANTISED_OPERAND = Code("quantised-operand")
+
+INT8_BLOCKS = Feature(rtx=ALWAYS)
+ANY_INT4_SCALE = Feature(rtx=ALWAYS)
+
+MOVERS = kinds_with(Trait.MOVES) | {"MaxPool"}
+_LINEAR = ("QuantizeLinear", "DequantizeLinear")
+_NATIVE_TYPES = (types.INT8, types.INT4, types.from_name("float8e4m3fn"), types.from_name("float4e2m1"))
+_ADVICE = "Convert the float model instead."
 
 
 def problems(node: Node, context: Context) -> Iterator[Problem]:
-    if node.kind in _INTEGER_OPERATORS:
-        yield Problem(MISSING_OPERATOR, f"TensorRT has no {node.op}", "Convert the float model instead.")
+    if node.kind in _LINEAR:
+        dtype = _quantised_type(node)
+        cause = _wrong_type(node, dtype) or _wrong_zero(node) or _wrong_scale(node, dtype, context.backend)
+        if cause:
+            yield Problem(QUANTISED_FORM, cause, _ADVICE, miscomputes=node.op == _LINEAR[0] and dtype == types.UINT8)
+        elif _has_short_block(node):
+            cause = "TensorRT ignores block_size, and so misplaces the scales where the last block is short"
+            yield Problem(QUANTISED_FORM, cause, _ADVICE, miscomputes=True)
+    elif not node.domain and has(node, Trait.QUANTISES):
+        yield Problem(MISSING_OPERATOR, f"TensorRT has no {node.op}", _ADVICE)
+    elif (node.kind in MOVERS or node.kind == "Cast") and not _passes_on_a_zero_point(node):
+        for tensor in filter(_needs_dequantising, node.inputs):
+            cause = f"TensorRT lets only DequantizeLinear read this {types.name(tensor.dtype)} tensor"
+            yield Problem(QUANTISED_OPERAND, cause, _ADVICE)
+            break
+
+
+def takes_scale(scale: np.ndarray, dtype: int, backend: Backend) -> bool:
+    return (dtype == types.INT4 and backend.has(ANY_INT4_SCALE)) or bool(np.all(scale > 0))
+
+
+def _quantised_type(node: Node) -> int:
+    if node.op == "DequantizeLinear":
+        return node.inputs[0].dtype
+    zero = node.input(2)
+    return zero.dtype if zero else node.attrs.get("output_dtype") or types.UINT8
+
+
+def _wrong_type(node: Node, dtype: int) -> str | None:
+    x = node.inputs[0]
+    if dtype == types.UNKNOWN:
+        return None
+    if dtype not in _NATIVE_TYPES:
+        return f"TensorRT's {node.op} has no {types.name(dtype)}"
+    if x.dtype == types.INT32:
+        return "TensorRT quantises only floats"
+    if node.op == "DequantizeLinear" and x.stored and x.shape == ():
+        return "TensorRT does not dequantise a constant scalar"
+    if dtype != types.INT4:
+        return None
+    if x.dtype == dtype and x.producer and BRIDGE in x.producer.marks:
+        return "TensorRT takes int4 only from a constant or a symmetric QuantizeLinear"
+    if math.prod(x.static_shape or [0]) % 2:
+        return "TensorRT has no int4 tensor with an odd number of elements"
+    if any(map(_needs_int8_weights, node.outputs[0].consumers)):
+        return "TensorRT has no kernel for quantised activations and int4 weights"
+    return None
+
+
+def _needs_int8_weights(node: Node) -> bool:
+    producer = node.inputs[0].producer
+    is_convolution = node.kind == "Conv" or (node.kind == "Gemm" and node.input(2) is not None)
+    return is_convolution and producer is not None and producer.op == "DequantizeLinear"
+
+
+def _wrong_zero(node: Node) -> str | None:
+    zero = node.input(2)
+    while zero and zero.producer and zero.producer.kind in ("Identity", "Cast"):
+        zero = zero.producer.inputs[0]
+    if zero is None:
+        return None
+    if zero.stored is None:
+        return "TensorRT needs a zero point that is stored in the model"
+    return "TensorRT needs a zero point of 0" if zero.stored.array.astype(np.float32).any() else None
+
+
+def _wrong_scale(node: Node, dtype: int, backend: Backend) -> str | None:
+    x, scale = node.inputs[:2]
+    values = values_of(scale) if scale.dtype in types.FLOATS else None
+    if values is not None and not takes_scale(values, dtype, backend):
+        return "TensorRT needs positive scales"
+    if scale.shape and scale.static_shape is None:
+        return "TensorRT needs a fixed number of scales"
+    if not node.attrs.get("block_size") or not x.rank:
+        return None
+    if dtype == types.INT8 and not backend.has(INT8_BLOCKS):
+        return f"{backend.title} has no int8 in blocks"
+    is_degenerate = x.rank == 1 or scale.shape == x.shape or math.prod(scale.static_shape or [0]) == 1
+    if is_degenerate or node.attrs.get("axis", 1) % x.rank < x.rank - 2:
+        return "TensorRT needs several blocks of several elements, along one of the last two axes of a matrix"
+    return None
+
+
+def _has_short_block(node: Node) -> bool:
+    shape, block = node.inputs[0].shape, node.attrs.get("block_size")
+    if not block or not shape:
+        return False
+    length = shape[node.attrs.get("axis", 1) % len(shape)]
+    return not isinstance(length, int) or (length > block and length % block != 0)
+
+
+def _needs_dequantising(tensor: Tensor) -> bool:
+    return tensor.dtype in SUB_BYTE or (tensor.dtype == types.INT8 and tensor.stored is not None)
+
+
+def _passes_on_a_zero_point(node: Node) -> bool:
+    """PyTorch's exporter shares equal constants through Identity, and the parser sees through that."""
+    result = node.outputs[0]
+    readers = result.consumers
+    is_zero_point = all(reader.kind in _LINEAR and reader.inputs[0] is not result for reader in readers)
+    return node.op == "Identity" and is_fixed(node.inputs[0]) and is_zero_point and not result.exits

@@ -1,0 +1,65 @@
+"""Spares a reference run the shortcuts of ONNX Runtime's quantised kernels.
+
+On x86 processors without VNNI, products of uint8 and int8 are added in pairs that saturate at 16 bits. The same
+weights as uint8, with the zero point moved by 128, are summed exactly.
+"""
+
+from __future__ import annotations
+
+from trtmend.analysis.analysed import Analysed
+from trtmend.analysis.infer import Inference
+from trtmend.model import types
+from trtmend.model.files import Model
+from trtmend.model.graph import Graph, Node, Tensor
+from trtmend.rewriting.builder import Builder, Value
+
+# Where each operator has its weights, and their zero point.
+_WEIGHTS = {
+    **dict.fromkeys(("MatMulInteger", "com.microsoft::DynamicQuantizeMatMul"), ((1, 3),)),
+    **dict.fromkeys(("QLinearMatMul", "QLinearConv", "com.microsoft::QLinearConv", "com.microsoft::QGemm"), ((3, 5),)),
+    "ConvInteger": ((1, 3),),
+    "com.microsoft::MatMulIntegerToFloat": ((1, 5),),
+    "com.microsoft::QAttention": ((1, 7),),
+    "com.microsoft::DynamicQuantizeLSTM": ((1, 9), (2, 11)),
+}
+
+
+def with_exact_kernels(original: Analysed) -> Model | None:
+    """A model of the same meaning that ONNX Runtime computes exactly. None if it does that for the original."""
+    if not any(map(_takes_a_shortcut, original.graph.walk())):
+        return None
+    copy = original.copy()
+    for graph in [copy.graph, *(body for node in copy.graph.walk() for body in node.bodies.values())]:
+        for node in list(filter(_takes_a_shortcut, graph.nodes)):
+            _make_exact(graph, node, copy.opset)
+    return copy.export()
+
+
+def _takes_a_shortcut(node: Node) -> bool:
+    if node.kind == "com.microsoft::MatMulNBits":
+        return node.attrs.get("accuracy_level", 0) > 1  # which lets it round its activations
+    return node.inputs[0].dtype != types.INT8 and bool(_signed_weights(node)) if node.kind in _WEIGHTS else False
+
+
+def _signed_weights(node: Node) -> list[tuple[int, int]]:
+    return [pair for pair in _WEIGHTS.get(node.kind, ()) if node.inputs[pair[0]].dtype == types.INT8]
+
+
+def _make_exact(graph: Graph, node: Node, opset: int) -> None:
+    b = Builder(Inference(opset), node.origin, "exact kernels")
+    operands = [b.value(tensor) for tensor in node.inputs]
+    for weights, zero in _signed_weights(node):
+        operands += [b.value(Tensor("")) for _ in range(len(operands), zero + 1)]
+        operands[weights] = _unsigned(operands[weights])
+        operands[zero] = _unsigned(operands[zero]) if node.input(zero) else b.constant(128, types.UINT8)
+    for old, new in zip(node.outputs, b.like(node, operands, accuracy_level=None), strict=True):
+        old.replace_with(new.tensor)
+    position = graph.nodes.index(node)
+    graph.nodes[position : position + 1] = b.nodes
+    node.remove()
+
+
+def _unsigned(x: Value) -> Value:
+    if x.constant is not None:
+        return x.b.constant(x.constant.view("uint8") ^ 128, types.UINT8)
+    return (x.cast(types.INT32) + 128).cast(types.UINT8)
