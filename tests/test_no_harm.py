@@ -129,3 +129,16 @@ def test_the_result_does_not_depend_on_hashing(name, tmp_path):
 def test_an_input_that_is_also_an_output():
     report = trtmend.convert(parse("(uint16[N] x) => (uint16[N] x, uint16[N] y) { y = Add(x, x) }"), dims={"N": 2})
     assert [info.name for info in report.model.graph.output] == ["x", "y"] and "'__x'" in report.notes[0]
+
+
+def test_the_defaults_of_a_functions_attributes_survive_inlining():
+    body = "a = acme.Leak(x) b = acme.Outer(a) y = acme.Outer<slope=0.25>(b)"
+    original = with_a_repair("float[2,4] x", body, imports=', "acme" : 1')
+    head = '<domain: "acme", opset_import: ["" : 23, "acme" : 1]>'
+    for text in (
+        "Leak <alpha: float = 0.5> (p) => (q) { q = LeakyRelu<alpha: float = @alpha>(p) }",
+        "Outer <slope> (p) => (q) { q = acme.Leak<alpha: float = @slope>(p) }",
+    ):
+        original.functions.append(onnx.parser.parse_function(f"{head} {text}"))
+    rewritten = trtmend.rewrite(original, verify=False).model
+    assert [node.attribute[0].f for node in rewritten.graph.node if node.op_type == "LeakyRelu"] == [0.5, 0.5, 0.25]

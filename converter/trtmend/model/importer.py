@@ -5,6 +5,7 @@ from __future__ import annotations
 import graphlib
 import hashlib
 from collections import ChainMap
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -44,15 +45,49 @@ def inline_functions(model: Model) -> Model:
         return model
     from onnx import inliner
 
-    plugins = sorted({(node.domain, node.op_type) for node in storage.nodes_in(proto) if is_plugin_node(node)})
+    plugins = {(node.domain, node.op_type) for node in storage.nodes_in(proto) if is_plugin_node(node)}
+    inlined = proto
     try:
-        inlined = inliner.inline_selected_functions(proto, plugins, exclude=True)
-    except (onnx.checker.ValidationError, RuntimeError) as error:
+        for level in _outermost_first(proto):
+            inlined = inliner.inline_selected_functions(_with_defaults(inlined), sorted(level - plugins))
+    except (onnx.checker.ValidationError, RuntimeError, graphlib.CycleError) as error:
         raise UsageError(f"the model's local functions are invalid: {error}") from error
     for function in proto.functions:
         imported = {entry.domain for entry in inlined.opset_import}
         inlined.opset_import.extend(entry for entry in function.opset_import if entry.domain not in imported)
     return Model(inlined, model.folder)
+
+
+def _outermost_first(model: onnx.ModelProto) -> Iterator[set[tuple[str, str]]]:
+    """Which attributes a call lacks is known only once its caller is inlined."""
+    names = {(function.domain, function.name) for function in model.functions}
+    if not any(function.attribute_proto for function in model.functions):
+        yield names
+        return
+    order: graphlib.TopologicalSorter[tuple[str, str]] = graphlib.TopologicalSorter(dict.fromkeys(names, ()))
+    for function in model.functions:
+        calls = {(node.domain, node.op_type) for node in storage.nodes_in(onnx.ModelProto(functions=[function]))}
+        for callee in calls & names:
+            order.add(callee, (function.domain, function.name))
+    order.prepare()
+    while level := order.get_ready():
+        yield set(level)
+        order.done(*level)
+
+
+def _with_defaults(model: onnx.ModelProto) -> onnx.ModelProto:
+    """ONNX's inliner ignores the defaults of a function's attributes, so each call is given those that it lacks."""
+    defaults = {(f.domain, f.name, f.overload): f.attribute_proto for f in model.functions if f.attribute_proto}
+    if not defaults:
+        return model
+    copy = onnx.ModelProto()
+    copy.CopyFrom(model)
+    for node in storage.nodes_in(copy):
+        given = {attribute.name for attribute in node.attribute}
+        node.attribute.extend(
+            a for a in defaults.get((node.domain, node.op_type, node.overload), ()) if a.name not in given
+        )
+    return copy
 
 
 def import_graph(model: Model) -> Graph:
