@@ -81,7 +81,11 @@ def _shown(made: list[Node]) -> tuple[str, ...]:
 
 
 def finding(node: Node, problem: Problem, status: str, action: str) -> Finding:
-    found = _finding(node.origin, problem.code.name, problem.cause, status, action)
+    return finding_at(node.origin, problem, status, action)
+
+
+def finding_at(origin: Origin, problem: Problem, status: str, action: str) -> Finding:
+    found = _finding(origin, problem.code.name, problem.cause, status, action)
     return replace(found, miscomputes=problem.miscomputes, standard_accepts=problem.standard_accepts)
 
 
