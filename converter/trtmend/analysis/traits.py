@@ -116,16 +116,18 @@ OPERATORS: dict[str, Operator] = {
     **_each("RandomNormal RandomNormalLike RandomUniform RandomUniformLike Bernoulli Multinomial", T.RANDOM),
     **_each("SequenceConstruct SequenceEmpty SequenceAt SequenceInsert SequenceErase SequenceLength", T.SEQUENCE),
     **_each("SplitToSequence ConcatFromSequence SequenceMap", T.SEQUENCE),
-    **_each("QuantizeLinear DequantizeLinear DynamicQuantizeLinear", T.QUANTISES),
+    **_each("QuantizeLinear DequantizeLinear DynamicQuantizeLinear DequantizePacked", T.QUANTISES),
     **_each("QLinearConv QLinearMatMul ConvInteger MatMulInteger", T.QUANTISES),
     **_each(
         "QuantizeLinear DequantizeLinear QGemm QAttention DynamicQuantizeMatMul MatMulIntegerToFloat QLinearAdd"
         " QLinearMul QLinearSigmoid QLinearLeakyRelu QLinearSoftmax QLinearConcat QLinearWhere QLinearConv"
-        " QLinearAveragePool QLinearGlobalAveragePool QLinearReduceMean MatMulNBits MatMulBnb4 MatMulInteger16",
+        " QLinearAveragePool QLinearGlobalAveragePool QLinearReduceMean MatMulNBits MatMulBnb4 MatMulInteger16"
+        " NhwcMaxPool",
         T.QUANTISES,
         "com.microsoft",
     ),
     "com.microsoft::DynamicQuantizeLSTM": Operator(T.QUANTISES, lengths=((4, 0),)),
+    "com.microsoft::QEmbedLayerNormalization": Operator(T.QUANTISES, indices=((0, 2), (1, 4))),
     "com.microsoft::GatherBlockQuantized": Operator(T.QUANTISES, indices=_INDEXED),
     "com.microsoft::EmbedLayerNormalization": Operator(indices=((0, 2), (1, 4), (8, 3))),
 }
