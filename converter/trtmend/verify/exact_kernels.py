@@ -13,11 +13,11 @@ from trtmend.model.files import Model
 from trtmend.model.graph import Graph, Node, Tensor
 from trtmend.rewriting.builder import Builder, Value
 
-# Where each operator has its weights, and their zero point.
+# Where each operator has its weights, and their zero point. ConvInteger may take either operand for them.
 _WEIGHTS = {
     **dict.fromkeys(("MatMulInteger", "com.microsoft::DynamicQuantizeMatMul"), ((1, 3),)),
     **dict.fromkeys(("QLinearMatMul", "QLinearConv", "com.microsoft::QLinearConv", "com.microsoft::QGemm"), ((3, 5),)),
-    "ConvInteger": ((1, 3),),
+    "ConvInteger": ((0, 2), (1, 3)),
     "com.microsoft::MatMulIntegerToFloat": ((1, 5),),
     "com.microsoft::QAttention": ((1, 7),),
     "com.microsoft::DynamicQuantizeLSTM": ((1, 9), (2, 11)),
@@ -38,7 +38,8 @@ def with_exact_kernels(original: Analysed) -> Model | None:
 def _takes_a_shortcut(node: Node) -> bool:
     if node.kind == "com.microsoft::MatMulNBits":
         return node.attrs.get("accuracy_level", 0) > 1  # which lets it round its activations
-    return node.inputs[0].dtype != types.INT8 and bool(_signed_weights(node)) if node.kind in _WEIGHTS else False
+    is_unsigned = node.kind == "ConvInteger" or (node.kind in _WEIGHTS and node.inputs[0].dtype != types.INT8)
+    return is_unsigned and bool(_signed_weights(node))
 
 
 def _signed_weights(node: Node) -> list[tuple[int, int]]:

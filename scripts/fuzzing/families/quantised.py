@@ -158,7 +158,8 @@ def integer_conv(g: Writer) -> None:
     if g.chance(0.2):
         kernels[1], shape[1] = 1100, 1100 * attrs["group"]
     zeros = [operand(g, integers(g, left)), operand(g, integers(g, right))]
-    x, w = byte_input(g, left, *shape), operand(g, weights(g, right, *kernels))
+    x = g.input(left, shape, (-64, 63)) if (left, right) == BYTES else byte_input(g, left, *shape)  # as for `weights`
+    w = operand(g, weights(g, right, *kernels))
     g.output(g.op("ConvInteger", x, w, *zeros[: g.pick(0, 1, 2, 2)], **attrs))
 
 
@@ -219,7 +220,7 @@ def few_bits(g: Writer) -> None:
     if bits == 4 and g.chance(0.2):
         zero = g.arrays.uniform(0, 15, (count, blocks)).astype(dtype)
     elif bits == 4 and depth % block == 0 and g.chance(0.3):
-        groups = g.arrays.permutation(np.arange(depth, dtype=np.int32) // block)
+        zero, groups = None, g.arrays.permutation(np.arange(depth, dtype=np.int32) // block)
     data, bias = integers(g, np.uint8, count, blocks, block * bits // 8), g.pick(None, np.ones(count, dtype))
     return g.output(g.op("com.microsoft::MatMulNBits", x, data, scale, zero, groups, bias, bits=bits, **sizes))
 

@@ -105,6 +105,8 @@ def matmul_n_bits(
     """MatMulNBits(x, w, s, z) = x @ DequantizeLinear(w as int4 or int8, s in blocks), as `matmul_of_blocks`"""
     if bits not in (2, 4, 8) or weight_prepacked:
         raise Declined("its weights are not packed in the portable layout of 2, 4 or 8 bits")
+    if groups is not None and zeros is not None and zeros.dtype == types.UINT8:
+        raise Declined("ONNX Runtime does not apply packed zero points by g_idx, so its meaning is in doubt")
     count, order = -(-K // block_size), _order_by_group(groups, K, block_size)
     if order is not None:
         x = b.gather(x, order, -1)
