@@ -9,17 +9,19 @@ import onnx
 from trtmend.analysis.schemas import NEWEST_OPSET, find_schema
 from trtmend.legality.problem import Code, Problem
 from trtmend.model import storage
+from trtmend.model.graph import Origin
 from trtmend.model.importer import is_plugin_node
 
 MISREAD_CALL = Code("misread-function")
 
 
-def misread_calls(model: onnx.ModelProto) -> Iterator[tuple[onnx.NodeProto, Problem]]:
+def misread_calls(model: onnx.ModelProto) -> Iterator[tuple[Origin, Problem]]:
     functions = {(function.domain, function.name, function.overload): function for function in model.functions}
     for call in storage.nodes_in(model) if functions else ():
         function = functions.get((call.domain, call.op_type, call.overload))
         if function and not is_plugin_node(call) and (cause := _cause(call, function, model)):
-            yield call, Problem(MISREAD_CALL, cause, miscomputes=True)
+            name = call.name or next(filter(None, call.output), call.op_type)
+            yield Origin(name, call.op_type, "", call), Problem(MISREAD_CALL, cause, miscomputes=True)
 
 
 def _cause(call: onnx.NodeProto, function: onnx.FunctionProto, model: onnx.ModelProto) -> str | None:
