@@ -12,7 +12,7 @@ from support import assert_equal_on, floats, mended, ops_of, parse, ranges, rule
 from trtmend.engine.jobs import BuildResult
 from trtmend.pipeline import attempts
 
-LSTM_OF = "u = Reshape({}, column) s = LSTM<hidden_size=1>(u, w, w) a = Reshape(s, flat)"
+LSTM_OF = "u = Reshape({}, column) all, s = LSTM<hidden_size=1>(u, w, w) a = Reshape(s, flat)"
 GUARDED_SQUEEZE = parse("""(float[N,1,T] x) => (float[N,?] y) <int64[1] one = {1}, int64[1] two = {2}, float[1,1,8] w = {1,2,3,4,5,6,7,8}> {
     f = Conv<strides=[4]>(x, w) n = Shape<start=2>(f) c = Equal(n, one)
     y = If(c) <then_branch = t () => (a) { a = Squeeze(f, two) }, else_branch = e () => (b) { b = Identity(f) }> }""")  # noqa: E501

@@ -22,6 +22,7 @@ from trtmend.engine.network.evaluation import Program
 from trtmend.engine.network.failures import NotComputable, NotParsed
 from trtmend.engine.network.reading import parse
 from trtmend.legality.backend import RTX, Backend
+from trtmend.legality.problem import IMPOSSIBLE_RANGE
 from trtmend.model.files import Model
 from trtmend.options import Options
 from trtmend.pipeline.mend import mend
@@ -70,13 +71,18 @@ def judge(sample: Sample, checks: Checks) -> Verdict:
     except Exception as error:
         place = traceback.extract_tb(error.__traceback__)[-1]
         return Verdict(CRASHES, f"{error!r} at {Path(place.filename).name}:{place.lineno}")
-    if blocker := next((finding for finding in mended.findings if finding.status == "blocked"), None):
+    blockers = [finding for finding in mended.findings if finding.status == "blocked"]
+    if blocker := next((finding for finding in blockers if finding.code != IMPOSSIBLE_RANGE.name), None):
         reason = re.match(r"Not repaired, (because .*?)\. ", blocker.action + " ")
         return Verdict(REFUSED, f"{blocker.code} {reason[1] if reason else ''}".strip())
     rewritten = mended.model.with_weights()
     is_changed = rewritten.graph != original.proto.graph
     if is_changed and (fault := _first_difference(sample, reference, lambda: _runner(rewritten))):
         return Verdict(DIFFERS, *fault, rewritten)
+    if blockers:  # the rewrite above must be right all the same, and so must the claim
+        if all(any(feed is ran for ran, _ in reference) for feed in sample.feeds[:3]):
+            return Verdict(DIFFERS, f"the original runs at min, opt and max, but: {blockers[0].cause}")
+        return Verdict(REFUSED, IMPOSSIBLE_RANGE.name)
     if checks.build and (refusal := stock_refusal(rewritten, sample.shapes)):
         return Verdict(UNFORESEEN, refusal, None, rewritten)
     if checks.network and (verdict := _judge_network(sample, reference, rewritten)):

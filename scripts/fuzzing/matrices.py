@@ -116,7 +116,7 @@ class Matrices:
     def reshaped(self, x: str) -> str:
         g = self.g
         parts = g.pick(([-1], self.length(x)), (self.length(x), [-1]), (g.size(x, 1), g.size(x, 0)), ([0], [-1]))
-        literal = g.pick(None, 1) if g.opset >= 14 else None
+        literal = g.pick(None, 1) if g.opset >= 14 and [-1] not in parts else None
         return g.op("Reshape", x, g.op("Concat", *parts, axis=0), allowzero=literal)
 
     def retyped(self, x: str) -> str:

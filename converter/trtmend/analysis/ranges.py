@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import math
 from dataclasses import dataclass, field
 
@@ -11,6 +12,7 @@ from trtmend.model import dims
 from trtmend.model.dims import Atom, Dim, Interval
 
 MAX_ENUMERATED = 1 << 16
+MAX_VOLUME = (1 << 31) - 1  # the most elements that TensorRT allows in a tensor
 
 
 @dataclass
@@ -29,6 +31,8 @@ class Ranges:
     sizes: dict[Atom, tuple[int, int, int]] = field(default_factory=dict)  # min, opt, max
     profiles: list[Ranges] = field(default_factory=list)  # if there are several, `sizes` spans them all
     proofs: int = 0  # how many have been made that do not hold for every size
+    underlie_shapes: bool = False  # a size that analysis found holds only within the ranges
+    exclude_empty_inputs: bool = False  # or only where the sizes whose range does not start at 0 are not 0
     _cache: dict[Dim, Interval] = field(default_factory=dict)
 
     def watch(self) -> Reliance:
@@ -60,6 +64,31 @@ class Ranges:
         high = self.bounds(dim)[1]
         return int(high) if math.isfinite(high) and self.at_least(int(high), dim) else None
 
+    def shows_at_least(self, dim: Dim, least: int) -> bool:
+        """For analysis, on whose findings any later rewrite may rest. An input size with no range counts as not 0."""
+        if dims.bounds(dim)[0] >= least:
+            return True
+        inputs = [symbol for symbol in dims.symbols(dim) if symbol.kind == "input"]
+        may_be_zero = {symbol for symbol in inputs if symbol in self.sizes and self.sizes[symbol][0] == 0}
+        if dims.bounds(dim, {symbol: (1, math.inf) for symbol in inputs if symbol not in may_be_zero})[0] >= least:
+            self.exclude_empty_inputs = True
+            return True
+        is_shown = self.bounds(dim)[0] >= least
+        self.underlie_shapes |= is_shown
+        return is_shown
+
+    def shows_within(self, dim: Dim, limit: int) -> bool:
+        """For analysis: whether the magnitude of `dim` stays within `limit`, so that it does not wrap around."""
+        is_ordinary = _largest_magnitude(dim) <= limit
+        if not dims.symbols(dim) <= self.sizes.keys():
+            return is_ordinary
+        low, high = dims.bounds(
+            dim, {symbol: (self.sizes[symbol][0], self.sizes[symbol][2]) for symbol in dims.symbols(dim)}
+        )
+        is_within = max(-low, high) <= limit
+        self.underlie_shapes |= is_within and not is_ordinary
+        return is_within
+
     def bounds(self, dim: Dim) -> Interval:
         """Not a proof: a rewrite that rests on these must ask one of the methods above."""
         if dim not in self._cache:
@@ -89,6 +118,17 @@ class Ranges:
             point: {symbol: sizes[position] for symbol, sizes in self.sizes.items()}
             for position, point in enumerate(("min", "opt", "max"))
         }
+
+
+def _largest_magnitude(dim: Dim) -> float:
+    """Given that no size, and no product of different sizes, is above MAX_VOLUME."""
+    totals = {True: 0.0, False: 0.0}
+    for monomial, factor in dims.terms(dim).items():
+        capped = dims.bounds(dims.Expr({monomial: 1}), dict.fromkeys(dims.symbols(dim), (0, MAX_VOLUME)))
+        power = max(collections.Counter(symbol for atom in monomial for symbol in atom.symbols).values(), default=0)
+        size = max(-capped[0], capped[1])
+        totals[factor > 0] += abs(factor) * (min(size, MAX_VOLUME**power) if len(monomial) > 1 else size)
+    return max(totals.values())
 
 
 def value_at(dim: Dim, sizes: dict[Atom, int]) -> int | None:

@@ -11,17 +11,19 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from trtmend.analysis import resize
+from trtmend.analysis.ranges import Ranges
 from trtmend.analysis.traits import BROADCASTING, Trait, has, kinds_with
 from trtmend.analysis.values import elements_of, integers, is_given, single_element
 from trtmend.model import dims
 from trtmend.model.dims import Dim
-from trtmend.model.graph import Node
+from trtmend.model.graph import Node, Tensor
 from trtmend.model.marks import LITERAL_SIZES
 
 Shape: TypeAlias = tuple[Dim, ...]
 Results: TypeAlias = Callable[[Node], Sequence[tuple[int, "Shape | None"]]]  # the type and shape of each output
 
 TO_THE_END = (1 << 31) - 1  # exporters write "to the end" as the largest int32 or int64
+MAX_PLAIN_DEPTH = 2
 
 
 class InvalidNode(Exception):
@@ -50,44 +52,70 @@ def _with(shape: Shape, axis: int, dim: Dim) -> Shape:
 
 def _broadcasting(node: Node, _: Shape) -> list[Shape] | None:
     shapes = [tensor.shape for tensor in node.inputs if tensor.shape is not None]
-    if "broadcast" in node.attrs:
+    if "broadcast" in node.attrs or (node.op == "PRelu" and node.opset < 7):
         return shapes[:1]
     return [broadcast(shapes)] if len(shapes) == len(node.inputs) else None
 
 
-def reshape_target(node: Node) -> list[Dim] | None:
-    """A Reshape's target with its zeros resolved; -1 stays. A computed size is taken to mean itself even at 0."""
+def _reshape(node: Node, ranges: Ranges) -> list[Shape] | None:
     target, shape = elements_of(node.input(1)), node.inputs[0].shape
     if target is None:
         return None
-    source = node.inputs[1].producer
-    holds_lengths = LITERAL_SIZES in node.marks or (source is not None and source.kind == "Shape")
-    for axis, dim in enumerate(target):
-        if dim == 0 and not node.attrs.get("allowzero"):
-            target[axis] = dims.unknown() if shape is None else shape[axis_in(axis, len(shape))]
-        elif isinstance(dim, dims.Expr) and dims.bounds(dim)[0] < 0 and not (holds_lengths or _is_length(dim)):
-            target[axis] = dims.stand_in("derived", dim)
-    return target
+    sizes = [-1 if size == -1 else _reshaped_length(node, axis, size, ranges) for axis, size in enumerate(target)]
+    if -1 in sizes:
+        known = dims.product(size for size in sizes if size != -1)
+        sizes[sizes.index(-1)] = (
+            dims.unknown() if shape is None else _as_size(dims.floordiv(dims.product(shape), known))
+        )
+    return [tuple(sizes)]
 
 
-def _is_length(dim: Dim) -> bool:
-    """True if `dim` grows with the input sizes, as the length after a convolution does, and so is no coded -1."""
-    growing = [(monomial, factor) for monomial, factor in dims.terms(dim).items() if monomial]
-    return all(
-        f > 0 and all(a.bounds[0] >= 0 and a.kind not in ("is_zero", "is_negative") for a in m) for m, f in growing
+def _reshaped_length(node: Node, axis: int, size: Dim, ranges: Ranges) -> Dim:
+    """A computed size may turn out as -1 or 0, which then have their special meanings."""
+    shape = node.inputs[0].shape
+    if LITERAL_SIZES in node.marks:
+        return _as_size(size)
+    is_length = size in (shape or ()) or _holds_lengths(node.inputs[1]) or ranges.shows_at_least(size, 0)
+    if not is_length or dims.depends_on(size, "value"):
+        return dims.stand_in("derived", size)
+    if node.attrs.get("allowzero") or (shape is not None and size != 0 and axis >= len(shape)):
+        return size  # a 0 that has no axis to copy is an error
+    copied = dims.unknown() if shape is None else _where_zero(size, shape[axis_in(axis, len(shape))])
+    if copied == 0 or ranges.shows_at_least(size, 1):
+        return size
+    return (
+        dims.maximum(size, dims.equal(size, 0) * copied)
+        if _is_plain(size, copied)
+        else dims.stand_in("derived", size, copied)
     )
 
 
-def _reshape(node: Node) -> list[Shape] | None:
-    target, shape = reshape_target(node), node.inputs[0].shape
-    if target is None:
-        return None
-    if -1 in target:
-        known = dims.product(dim for dim in target if dim != -1)
-        target[target.index(-1)] = (
-            dims.unknown() if shape is None else _as_size(dims.floordiv(dims.product(shape), known))
-        )
-    return [tuple(_as_size(dim) for dim in target)]
+def _is_plain(*sizes: Dim) -> bool:
+    """Formulas for the rare empty case are not nested, since they would grow with every layer of a model."""
+    return all(atom.depth <= MAX_PLAIN_DEPTH for size in sizes for atom in dims.atoms(size))
+
+
+def _where_zero(size: Dim, other: Dim) -> Dim:
+    """`other`, simplified for the case that `size` is 0."""
+    if size == other:
+        return 0
+    [(factors, _), *more] = dims.terms(size).items() or [((), 0)]
+    is_multiple = bool(factors) and not more and all(set(factors) <= set(monomial) for monomial in dims.terms(other))
+    return 0 if is_multiple else other
+
+
+def _holds_lengths(tensor: Tensor, depth: int = 12) -> bool:
+    """True if each computed element is a length of some tensor, or a sum, product or quotient of such."""
+    node = tensor.producer
+    if tensor.is_constant or node is None or not depth:
+        return tensor.is_constant
+    if node.kind in ("Add", "Mul", "Div"):
+        numbers = [element for x in node.inputs for element in elements_of(x) or () if isinstance(element, int)]
+        if any(number < 0 for number in numbers):
+            return False
+    elif node.kind not in ("Concat", "Gather", "Slice", "Unsqueeze", "Squeeze", "Reshape", "Identity", "Cast"):
+        return node.kind in ("Shape", "Size")
+    return all(_holds_lengths(x, depth - 1) for x in node.inputs if x.name)
 
 
 def _expand(node: Node, shape: Shape) -> list[Shape] | None:
@@ -135,20 +163,39 @@ def _slice(node: Node, shape: Shape) -> list[Shape] | None:
     return [shape]
 
 
-def _concat(node: Node, first: Shape) -> list[Shape] | None:
+def _concat(node: Node, ranges: Ranges) -> list[Shape] | None:
     shapes = [tensor.shape for tensor in node.inputs if tensor.shape is not None]
     if len(shapes) < len(node.inputs):
         return None
-    if any(len(shape) != len(first) for shape in shapes):
+    if any(len(shape) != len(shapes[0]) for shape in shapes):
         raise InvalidNode("its operands differ in rank")
-    axis = axis_in(node.attrs.get("axis", 1), len(first))
-    columns = list(zip(*shapes, strict=True))
-    # Runtimes overlook the other axes of an empty operand.
-    solid = [shape for shape in shapes if 0 not in shape] or shapes
-    shared = tuple(
-        next((dim for dim in column if isinstance(dim, int)), column[0]) for column in zip(*solid, strict=True)
-    )
-    return [_with(shared, axis, sum(columns[axis], start=0))]
+    joined = axis_in(node.attrs.get("axis", 1), len(shapes[0]))
+    return [
+        tuple(
+            sum(column, start=0) if axis == joined else _shared_length(shapes, axis, ranges)
+            for axis, column in enumerate(zip(*shapes, strict=True))
+        )
+    ]
+
+
+def _shared_length(shapes: Sequence[Shape], axis: int, ranges: Ranges) -> Dim:
+    """ONNX Runtime overlooks the other axes of an empty operand, so the first that has elements decides."""
+    length = shapes[0][axis]
+    if all(shape[axis] == length for shape in shapes):
+        return length
+    for shape in sorted(shapes, key=lambda shape: isinstance(shape[axis], dims.Expr)):
+        if all(ranges.shows_at_least(dim, 1) for dim in shape):
+            return shape[axis]
+    if not _is_plain(*itertools.chain(*shapes)):
+        return dims.stand_in("derived", *(shape[axis] for shape in shapes))
+    for shape in reversed(shapes):
+        length = shape[axis] + is_empty(shape) * (length - shape[axis])
+    return _as_size(length)
+
+
+def is_empty(shape: Shape) -> Dim:
+    """1 for the sizes at which a tensor of this shape has no elements, else 0."""
+    return functools.reduce(dims.maximum, (dims.equal(dim, 0) for dim in shape), 0)
 
 
 def _gather(node: Node, shape: Shape) -> list[Shape] | None:
@@ -312,8 +359,9 @@ def _shape(node: Node) -> list[Shape]:
     return [(dims.unknown() if shape is None else len(shape[node.attrs.get("start", 0) : node.attrs.get("end")]),)]
 
 
+_BY_RANGES = {"Reshape": _reshape, "Concat": _concat}
+
 _WITHOUT_INPUT_SHAPE: dict[str, Callable[[Node], list[Shape] | None]] = {
-    "Reshape": _reshape,
     "Range": _range,
     "ConstantOfShape": _constant_of_shape,
     "Shape": _shape,
@@ -321,7 +369,7 @@ _WITHOUT_INPUT_SHAPE: dict[str, Callable[[Node], list[Shape] | None]] = {
 }
 
 _FROM_INPUT_SHAPE: dict[str, Callable[[Node, Shape], list[Shape] | None]] = {
-    **dict.fromkeys(BROADCASTING, _broadcasting),
+    **dict.fromkeys((*BROADCASTING, "PRelu"), _broadcasting),
     **dict.fromkeys(kinds_with(Trait.UNARY, Trait.KEEPS_SHAPE), lambda node, shape: [shape]),
     **dict.fromkeys((*kinds_with(Trait.POOLS), "Conv", "ConvTranspose"), _windowed),
     **dict.fromkeys(kinds_with(Trait.RECURRENT), lambda node, shape: _require_rank(shape, 3)),
@@ -330,7 +378,6 @@ _FROM_INPUT_SHAPE: dict[str, Callable[[Node, Shape], list[Shape] | None]] = {
     "Expand": _expand,
     "Tile": _tile,
     "Slice": _slice,
-    "Concat": _concat,
     "Gather": _gather,
     "Squeeze": _squeeze,
     "Unsqueeze": _unsqueeze,
@@ -344,7 +391,9 @@ _FROM_INPUT_SHAPE: dict[str, Callable[[Node, Shape], list[Shape] | None]] = {
 }
 
 
-def output_shapes(node: Node) -> list[Shape] | None:
+def output_shapes(node: Node, ranges: Ranges | None = None) -> list[Shape] | None:
+    if node.op in _BY_RANGES:
+        return _BY_RANGES[node.op](node, ranges or Ranges())
     if node.op in _WITHOUT_INPUT_SHAPE:
         return _WITHOUT_INPUT_SHAPE[node.op](node)
     shape = node.inputs[0].shape if node.inputs else None

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from trtmend.analysis.ranges import Ranges
 from trtmend.model import dims, types
 from trtmend.model.dims import Dim
 from trtmend.model.graph import Node, Tensor
@@ -17,6 +18,7 @@ from trtmend.model.graph import Node, Tensor
 MAX_CONSTANT_ELEMENTS = 1 << 12
 MAX_SYMBOLIC_ELEMENTS = 64
 SIZE_TYPES = (types.INT32, types.INT64, types.BOOL)
+_LIMITS = {types.INT32: (1 << 31) - 1, types.INT64: (1 << 63) - 1, types.BOOL: 1}
 
 
 def elements_of(tensor: Tensor | None) -> list[Dim] | None:
@@ -42,7 +44,7 @@ def is_given(node: Node, position: int, attribute: str = "") -> bool:
     return attribute in node.attrs or node.input(position) is not None
 
 
-def find_values(node: Node, limit: int) -> None:
+def find_values(node: Node, limit: int, ranges: Ranges | None = None) -> None:
     """Fill in the values of outputs whose shapes are known by now."""
     kind = node.kind
     if kind in ("Shape", "Size"):
@@ -58,7 +60,7 @@ def find_values(node: Node, limit: int) -> None:
         if all(tensor.is_constant and _fits(tensor, limit) for tensor in given):
             _fold(node)
         elif all(_is_size_like(tensor) for tensor in node.outputs):
-            _track(node, given)
+            _track(node, given, ranges or Ranges())
     except (IndexError, ValueError, TypeError, ArithmeticError):
         return  # the node fails at run time too, or its result is left to the platform
 
@@ -80,7 +82,7 @@ def _fold(node: Node) -> None:
         tensor.computed = np.asarray(result).astype(types.to_numpy(tensor.dtype)).reshape(tensor.static_shape or ())
 
 
-def _track(node: Node, given: list[Tensor]) -> None:
+def _track(node: Node, given: list[Tensor], ranges: Ranges) -> None:
     if node.op in _MOVES:
         moved = given if node.op == "Concat" else given[:1]
         if all(map(_is_size_like, moved)) and all(tensor.is_constant for tensor in given[len(moved) :]):
@@ -91,21 +93,28 @@ def _track(node: Node, given: list[Tensor]) -> None:
     elif all(map(_is_size_like, given)):
         output = node.outputs[0]
         operands: list[Any] = [_symbolic(tensor) for tensor in given]
-        if node.op == "ReduceProd" and operands[0].ndim == 1 and not node.attrs.get("noop_with_empty_axes"):
-            _settle(output, np.array(_guarded(output, lambda *sizes: dims.product(sizes), *operands[0]), object))
+        if node.op in _REDUCTIONS and operands[0].ndim == 1 and not node.attrs.get("noop_with_empty_axes"):
+            reduce = functools.partial(_unwrapped, output, ranges, _REDUCTIONS[node.op])
+            _settle(output, np.array(reduce(*operands[0]), object))
         elif function := _size_function(node):
-            each = np.frompyfunc(functools.partial(_guarded, output, function), len(operands), 1)
+            each = np.frompyfunc(functools.partial(_unwrapped, output, ranges, function), len(operands), 1)
             _settle(output, np.asarray(each(*operands), object))
 
 
-def _guarded(output: Tensor, function: Callable[..., Dim], *operands: Dim) -> Dim:
-    """Polynomials do not wrap around, so arbitrary values and huge factors are kept out of them."""
-    if not any(dims.depends_on(operand, "value") for operand in operands):
-        result = function(*operands)
-        limit = 1 << (40 if output.dtype == types.INT64 else 16)
-        if result in operands or all(abs(factor) < limit for factor in dims.terms(result).values()):
-            return result
-    return dims.stand_in("value", *operands)
+def _unwrapped(output: Tensor, ranges: Ranges, function: Callable[..., Dim], *operands: Dim) -> Dim:
+    """Polynomials do not wrap around, so arbitrary values, and results that might, are kept out of them."""
+    is_known = not any(dims.depends_on(operand, "value") for operand in operands)
+    if not is_known and output.inputs[0].op not in _SETTLED_BY_ONE_OPERAND:
+        return dims.stand_in("value", *operands)
+    result = function(*operands)
+    is_kept = result in operands and all(x.dtype in (output.dtype, types.BOOL) for x in output.inputs[0].inputs)
+    limit = _LIMITS[output.dtype]
+    if isinstance(result, int):
+        return result if -limit - 1 <= result <= limit else dims.unknown("value")
+    if dims.depends_on(result, "value"):
+        return dims.stand_in("value", *operands)
+    cannot_wrap = is_kept or output.dtype == types.BOOL or ranges.shows_within(result, limit)
+    return result if cannot_wrap else dims.stand_in("value", *operands)
 
 
 def _symbolic(tensor: Tensor) -> np.ndarray | None:
@@ -152,9 +161,16 @@ _SIZE_FUNCTIONS: dict[str, Callable[..., Dim]] = {
     "GreaterOrEqual": lambda a, b: 1 - dims.less(a, b),
     "Not": lambda a: 1 - a,
     "And": operator.mul,
-    "Or": dims.maximum,
+    "Or": lambda a, b: 1 if 1 in (a, b) else dims.maximum(a, b),
     "Xor": lambda a, b: 1 - dims.equal(a, b),
     "Where": lambda c, a, b: c * a + (1 - c) * b,
+}
+_SETTLED_BY_ONE_OPERAND = ("And", "Or", "Where")
+_REDUCTIONS: dict[str, Callable[..., Dim]] = {
+    "ReduceProd": lambda *sizes: dims.product(sizes),
+    "ReduceSum": lambda *sizes: sum(sizes),
+    "ReduceMin": _SIZE_FUNCTIONS["Min"],
+    "ReduceMax": _SIZE_FUNCTIONS["Max"],
 }
 
 

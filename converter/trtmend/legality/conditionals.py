@@ -5,15 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from trtmend.analysis.conditionals import branch_pairs, condition_of, deciding_inputs, has_runtime_shape
+from trtmend.analysis.demands import Requirement
 from trtmend.analysis.ranges import value_at
-from trtmend.analysis.requirements import Requirement, requirements
-from trtmend.analysis.traits import Trait, kinds_with
+from trtmend.analysis.requirements import requirements
+from trtmend.analysis.traits import Trait, has
 from trtmend.legality.backend import ALWAYS, Feature
 from trtmend.legality.problem import Code, Context, Problem
 from trtmend.legality.shape_operands import decides_a_shape
 from trtmend.model import dims, types
 from trtmend.model.graph import Graph, Node, Tensor, walk
-from trtmend.model.marks import GUARDED
+from trtmend.model.marks import Mark
 
 BRANCH_SHAPE = Code("branch-shape")
 IF_SEQUENCE = Code("if-sequence")
@@ -28,7 +29,8 @@ IF_SUSPECT = Code("if-suspect")
 
 IF_BESIDE_LOOP = Code("if-beside-loop")
 
-NOT_IN_A_BRANCH = kinds_with(Trait.RECURRENT) | {"Attention"}
+FITTED = Mark("its operands have sizes that it accepts, also when its branch is not taken")
+
 BRANCHES_OF_TWO_SHAPES = Feature(tensorrt=(10, 11), rtx=ALWAYS)
 BRANCHES_OF_ANY_DYNAMIC_SHAPE = Feature(tensorrt=ALWAYS)
 _BESIDE_LOOP_MESSAGES = (
@@ -42,7 +44,8 @@ _BESIDE_LOOP_MESSAGES = (
 def problems(node: Node, context: Context) -> Iterator[Problem]:
     if context.in_branch and impossible_requirements(node, context):
         cause = "TensorRT checks the shapes of both branches, and these are impossible when this one is not taken"
-        yield Problem(BRANCH_SHAPE, cause, "Narrow the shape ranges, or fix the deciding input with --set.")
+        advice = how_to_decide(next(outer for outer in reversed(context.enclosing) if outer.kind == "If"))
+        yield Problem(BRANCH_SHAPE, cause, advice)
     if node.op != "If":
         return
     advice = how_to_decide(node)
@@ -52,7 +55,7 @@ def problems(node: Node, context: Context) -> Iterator[Problem]:
         yield Problem(IF_SEQUENCE, "the branches return a sequence", advice)
     elif any(map(_differ_in_rank, pairs)):
         yield Problem(IF_RANK, "the branches return tensors of different ranks", advice)
-    if misplaced := sorted({inside.op for inside in walk(inner)} & NOT_IN_A_BRANCH):
+    if misplaced := sorted({inside.op for inside in walk(inner) if cannot_be_in_a_branch(inside)}):
         yield Problem(IF_OPERATOR, f"TensorRT cannot build {' or '.join(misplaced)} inside a branch", advice)
     if any(map(cannot_nest, inner)):
         yield Problem(IF_NESTED, "TensorRT cannot nest Ifs whose results have a dynamic size", advice)
@@ -95,6 +98,13 @@ def _returns_open_rank(tensor: Tensor) -> bool:
     return False
 
 
+def cannot_be_in_a_branch(node: Node) -> bool:
+    """A recurrent layer builds there as long as its whole sequence of results is read."""
+    if has(node, Trait.RECURRENT):
+        return not (node.outputs[0].consumers or node.outputs[0].exits)
+    return node.kind == "Attention"
+
+
 def cannot_nest(node: Node) -> bool:
     return node.kind == "If" and any(t.shape is not None and t.static_shape is None for t in node.outputs)
 
@@ -106,11 +116,14 @@ def shares_and_differs(then: Tensor, otherwise: Tensor) -> bool:
 
 
 def impossible_requirements(node: Node, context: Context) -> list[Requirement]:
-    """Those that fail at the min, opt or max shapes or, without ranges, that pin a dynamic size to one value."""
+    """Those that fail at the min, opt or max shapes or, without ranges, that pin a dynamic size to one value.
+
+    An index that is out of range is no fault of a shape, so TensorRT does not look for it.
+    """
     points = context.ranges.points().values()
     return [
         requirement
-        for requirement in ([] if GUARDED in node.marks else requirements(node))
+        for requirement in ([] if FITTED in node.marks or node.op.startswith("Gather") else requirements(node))
         if any(value_at(requirement.holds, sizes) == 0 for sizes in points)
         or (node.op == "Squeeze" and context.ranges.constant(requirement.holds) != 1)
     ]

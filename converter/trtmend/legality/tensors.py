@@ -48,8 +48,6 @@ def problems(node: Node, context: Context) -> Iterator[Problem]:
 
 
 def _is_allowed(node: Node, tensor: Tensor, context: Context) -> bool:
-    if context.is_quantised and tensor.dtype in types.INTEGERS and _is_quantised(tensor):
-        return True
     if tensor.dtype != types.UINT8 or node.op not in ("Cast", "Identity", "Shape"):
         return False
     source, result = node.inputs[0], node.outputs[0]
@@ -61,16 +59,3 @@ def _is_allowed(node: Node, tensor: Tensor, context: Context) -> bool:
         context.backend.has(UINT8_TO_ANY_TYPE) or node.op != "Cast" or other.dtype in (types.FLOAT, types.FLOAT16)
     )
     return not context.enclosing and converts and (source.is_input if tensor is source else bool(result.exits))
-
-
-def _is_quantised(tensor: Tensor) -> bool:
-    """True if these integers stand for scaled floats: they flow, unconverted, into a dequantising operator."""
-    seen, waiting = {tensor}, [tensor]
-    while waiting:
-        for node in waiting.pop().consumers:
-            if has(node, Trait.QUANTISES) or node.domain:
-                return True
-            unconverted = {output for output in node.outputs if node.op not in ("Cast", "Shape", "Size")} - seen
-            seen |= unconverted
-            waiting += unconverted
-    return False

@@ -17,7 +17,7 @@ from trtmend.rules import (
     sequences,
     transformers,
 )
-from trtmend.rules.branch import guards, native, prove, select, sink
+from trtmend.rules.branch import fitting, native, prove, select, sink
 from trtmend.rules.operators.folding import fold_constant_node
 from trtmend.rules.resize.gathers import resize_by_gathers
 from trtmend.rules.resize.native import resize_natively
@@ -42,7 +42,7 @@ RULES: tuple[Rule, ...] = (
     # Resize comes before the narrow types, because its rounding depends on the original type.
     resize_natively,
     resize_by_gathers,
-    guards.fit_impossible_shapes,
+    fitting.fit_impossible_shapes,
     expand.expand_without_minus_one,
     expand.fix_target_length,
     expand.drop_expand,

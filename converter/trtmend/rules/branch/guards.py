@@ -2,149 +2,126 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+import functools
+from collections.abc import Callable, Iterable
 
-from trtmend.analysis.requirements import AT_LEAST, BROADCASTS, Requirement, requirements
-from trtmend.analysis.traits import Trait, has, shape_operands
-from trtmend.analysis.values import elements_of
-from trtmend.legality.conditionals import BRANCH_SHAPE, impossible_requirements
+from trtmend.analysis.demands import DEMANDS, Requirement, Unlisted, demands_of
+from trtmend.analysis.traits import shape_operands
+from trtmend.legality.conditionals import FITTED
 from trtmend.model import types
-from trtmend.model.graph import Graph, Node, Tensor
-from trtmend.model.marks import GUARDED, LITERAL_SIZES
-from trtmend.rewriting.builder import Builder, Value
+from trtmend.model.graph import Graph, Node, Tensor, copy_graph
+from trtmend.model.marks import GUARDED
+from trtmend.rewriting.builder import Value
 from trtmend.rewriting.exits import Declined
-from trtmend.rewriting.rule import Outcome, Site, rule
+from trtmend.rewriting.rule import Site
 from trtmend.rewriting.sizes import size_value
+from trtmend.rules.branch.fitting import fitted_inputs, fitted_reshape
+from trtmend.rules.branch.operands import SIZE_GUARDS, VALUE_GUARDS
+
+Renamed = dict[Tensor, Tensor]
+Taken = Callable[[], Value]
 
 
-@rule(
-    fixes=[BRANCH_SHAPE],
-    action="its operands are cut or padded to valid sizes, which changes nothing when the branch is taken",
-)
-def fit_impossible_shapes(site: Site) -> Outcome:
-    """op(x) = op(fit(x)), where fit is the identity on every x that op accepts"""
-    return _fitted(site, site.node, site.inputs, lambda node: impossible_requirements(node, site.context))
-
-
-def replay_guarded(
-    site: Site, nodes: Iterable[Node], renamed: dict[Tensor, Tensor], taken: Callable[[], Value]
-) -> None:
-    """Copy nodes out of their branch, which is `taken` or not."""
-    b = site.b
-
-    def unproved(node: Node) -> list[Requirement]:
-        return [needed for needed in requirements(node) if site.ranges.constant(needed.holds) != 1]
-
+def replay_guarded(site: Site, nodes: Iterable[Node], renamed: Renamed, taken: Taken) -> None:
+    """Copy nodes out of their branch, which is `taken` or not. Declines unless none of the copies can fail."""
     for node in nodes:
-        if GUARDED in node.marks and node.kind not in ("If", "Loop"):
-            b.copy(node, renamed)
+        inputs = [site.b.value(renamed.get(tensor, tensor)) for tensor in node.inputs]
+        if GUARDED in node.marks or node.kind == "Constant" or _needs_no_row(node, inputs):
+            site.b.copy(node, renamed)
             continue
-        if node.domain and not node.is_plugin:
-            raise Declined(f"the custom operator {node.op} may fail when its branch is not taken")
-        if any(source.is_input for tensor in shape_operands(node) for source in tensor.sources):
-            raise Declined(f"{node.op} '{node.origin.name}' takes a size from values that only its branch makes valid")
-        if node.domain or (node.bodies and node.kind != "If"):
-            if node.kind == "Loop":
-                _replay_loop(b, node, renamed, taken())
-            else:
-                b.copy(node, renamed)
-            continue
-        inputs = [b.value(renamed.get(tensor, tensor)) for tensor in node.inputs]
-        if node.kind == "If":
-            bodies = {key: _guarded_body(site, body, renamed, taken) for key, body in node.bodies.items()}
-            results = b.like(node, inputs, **bodies)
+        if node.kind in _WITH_BODIES:
+            results = _WITH_BODIES[node.kind](site, node, inputs, renamed, taken)
         else:
-            results = _fitted(site, node, _with_valid_values(b, node, inputs), unproved)
+            results = _guarded(site, node, inputs)
         renamed.update((old, new.tensor) for old, new in zip(node.outputs, results, strict=True))
 
 
-def _guarded_body(site: Site, body: Graph, renamed: dict[Tensor, Tensor], taken: Callable[[], Value]) -> Graph:
+def _title(node: Node) -> str:
+    return f"{node.origin.op} '{node.origin.name}'"
+
+
+def _needs_no_row(node: Node, inputs: list[Value]) -> bool:
+    """On floats of fixed shapes, an operator runs for every input or for none, and the latter cannot go unseen."""
+    if node.kind in DEMANDS or node.bodies or (node.domain and not node.is_plugin):
+        return False
+    return all(x.is_constant for x in shape_operands(node)) and all(
+        new.tensor.static_shape == old.static_shape is not None and (old.is_constant or old.dtype in types.FLOATS)
+        for new, old in zip(inputs, node.inputs, strict=True)
+        if old.name
+    )
+
+
+def _guarded(site: Site, node: Node, inputs: list[Value]) -> list[Value]:
+    sizes = [] if node.op == "Slice" else shape_operands(node)  # a Slice clamps its own
+    if any(source.is_input for tensor in sizes for source in tensor.sources):
+        raise Declined(f"{_title(node)} takes a size from values that only its branch makes valid")
+    unproved = functools.partial(_unproved, site)
+    try:
+        if node.kind in SIZE_GUARDS:
+            SIZE_GUARDS[node.kind](site, node, inputs)
+        if node.kind == "Reshape":
+            return _guarded_reshape(site, node, inputs)
+        inputs = fitted_inputs(site, node, inputs, unproved)
+    except Unlisted:
+        raise Declined(f"{_title(node)} might fail if it ran when its branch is not taken") from None
+    if node.kind in VALUE_GUARDS:
+        VALUE_GUARDS[node.kind](site, node, inputs)
+    results = site.b.like(node, inputs)
+    site.b.nodes[-1].mark(FITTED)
+    return results
+
+
+def _unproved(site: Site, node: Node) -> list[Requirement]:
+    return [needed for needed in demands_of(node) if site.ranges.constant(needed.holds) != 1]
+
+
+def _guarded_reshape(site: Site, node: Node, inputs: list[Value]) -> list[Value]:
+    [result] = site.b.like(node, inputs)
+    if _unproved(site, site.b.nodes[-1]) or not all(site.ranges.at_least(size, 0) for size in result.shape):
+        return [fitted_reshape(site, node, inputs)]
+    return [result]
+
+
+def _guarded_if(site: Site, node: Node, inputs: list[Value], renamed: Renamed, taken: Taken) -> list[Value]:
+    def guarded(body: Graph) -> Graph:
+        with site.b.subgraph(body.name) as graph:
+            replay_guarded(site, body.nodes, renamed, taken)
+            graph.set_outputs([renamed.get(tensor, tensor) for tensor in body.outputs])
+        return graph
+
+    return site.b.like(node, inputs, **{name: guarded(body) for name, body in node.bodies.items()})
+
+
+def _guarded_loop(site: Site, node: Node, inputs: list[Value], renamed: Renamed, taken: Taken) -> list[Value]:
+    """A Loop that is not wanted might never end, so it gets no iterations."""
+    b, (trips, goes_on, *carried) = site.b, inputs
+    if trips.tensor.name and not goes_on.tensor.name:
+        inputs[0] = trips * taken().cast(types.INT64)
+    else:
+        inputs[1] = goes_on & taken() if goes_on.tensor.name else taken()
+    results = b.like(node, inputs, body=copy_graph(node.bodies["body"], renamed))
+    near = b.nodes[-1].reads()
+    # With no iterations, ONNX Runtime gives every dynamic axis of a scan output the length 0.
+    for position, rows in list(enumerate(results))[len(carried) :]:
+        if not all(isinstance(size, int) for size in rows.shape[1:]):
+            count = b.dim(rows, 0)
+            results[position] = b.reshape(rows, [count, *(size_value(b, size, near) for size in rows.shape[1:])])
+    return results
+
+
+def _guarded_scan(site: Site, node: Node, inputs: list[Value], renamed: Renamed, taken: Taken) -> list[Value]:
+    body = node.bodies["body"]
+    is_fixed = all(
+        x.tensor.static_shape == old.static_shape is not None for x, old in zip(inputs, node.inputs, strict=True)
+    )
+    if not is_fixed or any(tensor.static_shape is None for tensor in body.captures()):
+        raise Declined(f"{_title(node)} might fail if it ran when its branch is not taken")
     with site.b.subgraph(body.name) as graph:
+        graph.inputs = [Tensor(tensor.name, tensor.dtype, tensor.shape) for tensor in body.inputs]
+        renamed.update(zip(body.inputs, graph.inputs, strict=True))
         replay_guarded(site, body.nodes, renamed, taken)
         graph.set_outputs([renamed.get(tensor, tensor) for tensor in body.outputs])
-    return graph
+    return site.b.like(node, inputs, body=graph)
 
 
-def _replay_loop(b: Builder, node: Node, renamed: dict[Tensor, Tensor], taken: Value) -> None:
-    """A Loop that is not wanted might never end, so it gets no iterations."""
-    goes_on = b.value(renamed.get(node.inputs[1], node.inputs[1]))
-    trips = b.value(renamed.get(node.inputs[0], node.inputs[0]))
-    position, guard = (1, goes_on & taken) if goes_on.tensor.name else (0, trips * taken.cast(types.INT64))
-    b.copy(node, renamed).inputs[position] = guard.tensor
-
-
-def _with_valid_values(b: Builder, node: Node, inputs: list[Value]) -> list[Value]:
-    def clamped(indices: Value, length: Value) -> Value:
-        length = length.cast(indices.dtype)
-        return b.clip(indices, 0 - length, length - 1)
-
-    if node.op in ("Gather", "GatherElements", "ScatterElements"):
-        # The requirements cover the few constant indices of a Gather.
-        if not (node.op == "Gather" and inputs[1].constant is not None and inputs[1].constant.size <= 64):
-            inputs[1] = clamped(inputs[1], b.dim(inputs[0], node.attrs.get("axis", 0)))
-    elif node.op in ("GatherND", "ScatterND"):
-        first, depth = node.attrs.get("batch_dims", 0), inputs[1].shape[-1]
-        if not isinstance(depth, int):
-            raise Declined(f"the indices of {node.op} '{node.origin.name}' have no fixed depth")
-        inputs[1] = clamped(inputs[1], b.vector(b.dims(inputs[0])[first : first + depth]))
-    elif node.op in ("Div", "Mod") and inputs[1].dtype in types.INTEGERS and inputs[1].constant is None:
-        inputs[1] = inputs[1] + b.equal(inputs[1], 0).cast(inputs[1].dtype)
-    elif has(node, Trait.RECURRENT) and node.input(4):
-        inputs[4] = b.clip(inputs[4], 0, b.dim(inputs[0], node.attrs.get("layout", 0)).cast(types.INT32))
-    return inputs
-
-
-def _fitted(site: Site, node: Node, inputs: list[Value], unmet: Callable[[Node], Sequence[Requirement]]) -> list[Value]:
-    b = site.b
-    done: set[tuple[int, int | None]] = set()
-    while True:
-        results = b.like(node, inputs)
-        twin = b.nodes[-1]
-        needed = next((r for r in unmet(twin) if (r.operand, r.axis) not in done), None)
-        if needed is None:
-            twin.mark(GUARDED)
-            return results
-        done.add((needed.operand, needed.axis))
-        x, axis = inputs[needed.operand], needed.axis
-        if axis is None:
-            inputs[1], length = _valid_reshape(b, twin, x, inputs[1])
-            x, axis = b.reshape(x, [-1]), 0
-        else:
-            wanted = size_value(b, needed.wanted, [tensor for tensor in twin.inputs if tensor.name])
-            length = _nearest_valid(b, needed.relation, b.dim(x, axis), wanted)
-        b.nodes.remove(twin)
-        twin.remove()
-        inputs[needed.operand] = _fit(site, x, axis, length)
-
-
-def _nearest_valid(b: Builder, relation: str, length: Value, wanted: Value) -> Value:
-    """A length that always meets the requirement, and gives the same result wherever `length` does."""
-    if relation == AT_LEAST:
-        return b.maximum(length, wanted)
-    return b.where(b.equal(wanted, 1), length, wanted) if relation == BROADCASTS else wanted
-
-
-def _valid_reshape(b: Builder, reshape: Node, x: Value, target: Value) -> tuple[Value, Value]:
-    """A target that does not refer to the axes of `x`, and the nearest element count that suits it."""
-    sizes, known, has_free_size = [], [], b.constant(False)
-    for axis, element in enumerate(elements_of(target.tensor) or []):
-        size = b.dim(x, axis) if element == 0 and not reshape.attrs.get("allowzero") else b.gather(target, axis)
-        is_free = b.equal(size, -1) if element == -1 or LITERAL_SIZES not in reshape.marks else b.constant(False)
-        sizes.append(b.where(is_free, -1, b.maximum(size, 0)))
-        known.append(b.where(is_free, 1, b.maximum(size, 0)))
-        has_free_size = has_free_size | is_free
-    product = b.product(known)
-    multiple = (b.product(b.dims(x)) + product - 1) / b.maximum(product, 1) * product
-    return b.vector(sizes), b.where(has_free_size, multiple, product)
-
-
-def _fit(site: Site, x: Value, axis: int, length: Value) -> Value:
-    """`x` cut to `length` along `axis`, or lengthened by repeating its last element."""
-    b, first = site.b, len(site.b.nodes)
-    last = b.maximum(b.dim(x, axis) - 1, 0)
-    if not site.ranges.at_least(x.shape[axis], 1):
-        x = b.op("Pad", x, [0] * x.rank + [int(other == axis) for other in range(x.rank)])
-    fitted = b.gather(x, b.minimum(b.arange(length), last), axis)
-    for node in b.nodes[first:]:
-        node.mark(GUARDED)
-    return fitted
+_WITH_BODIES = {"If": _guarded_if, "Loop": _guarded_loop, "Scan": _guarded_scan}

@@ -10,7 +10,7 @@ from trtmend.legality.conditionals import (
     IF_AXES,
     IF_NESTED,
     IF_OPERATOR,
-    NOT_IN_A_BRANCH,
+    cannot_be_in_a_branch,
     cannot_nest,
     shares_and_differs,
 )
@@ -39,7 +39,7 @@ def hoist_from_branches(site: Site) -> Outcome:
     branches = {}
     for name in BRANCHES:
         body = node.bodies[name]
-        misplaced = [n for n in body.nodes if cannot_nest(n) or any(inner.op in NOT_IN_A_BRANCH for inner in walk([n]))]
+        misplaced = [n for n in body.nodes if cannot_nest(n) or any(map(cannot_be_in_a_branch, walk([n])))]
         hoisted = dict.fromkeys(needed_for(body.nodes, [tensor for inner in misplaced for tensor in inner.outputs]))
         renamed: dict[Tensor, Tensor] = {}
         replay_guarded(site, hoisted, renamed, functools.partial(is_taken, site, name))
