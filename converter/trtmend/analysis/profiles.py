@@ -116,6 +116,7 @@ def _resolve(graph: Graph, options: Options, record: Record) -> Profile:
         arrays = (as_input_value(tensor, value).ravel().tolist() for value in (low, best, high))
         profile.values[name] = _ordered(name, dict(zip(POINTS, arrays, strict=True)))
     _apply_record(graph, record, spans)
+    _check_nonempty(record, spans)
 
     profile.ranges.sizes = {_symbol(dim): span for dim, span in spans.items()}
     for tensor in fed_inputs(graph):
@@ -232,3 +233,12 @@ def _apply_record(graph: Graph, record: Record, spans: dict[Dim, Span]) -> None:
                     f"this model was rewritten for sizes {low} to {high} of dimension '{dim}' in input '{tensor.name}',"
                     f" and may be wrong for the wider range {asked[0]} to {asked[2]}: rewrite the original again"
                 )
+
+
+def _check_nonempty(record: Record, spans: dict[Dim, Span]) -> None:
+    for dim, (low, _, _) in spans.items():
+        if low == 0 and str(dim) in record.nonempty:
+            raise ConversionError(
+                f"this model was rewritten for sizes of dimension '{dim}' above 0, and may be wrong for a range that"
+                " starts at 0: rewrite the original again"
+            )

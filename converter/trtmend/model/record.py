@@ -11,7 +11,8 @@ import onnx
 from trtmend.errors import UsageError
 
 KEY = "trtmend"
-VERSION = 2  # adds `max_lengths`; a record without them is written as version 1, which every release reads
+VERSION = 2
+_SINCE_VERSION_2 = ("max_lengths", "nonempty")  # a record without these is written as version 1
 
 
 @dataclass
@@ -21,6 +22,7 @@ class Record:
     ranges: dict[str, dict[str, list[int]]] = field(default_factory=dict)  # input: {"min", "opt", "max": shape}
     precision: str | None = None  # "float16" or "bfloat16", if the graph was converted to it
     max_lengths: dict[str, int] = field(default_factory=dict)  # a size computed from data: the bound that is assumed
+    nonempty: list[str] = field(default_factory=list)  # the input dimensions that are assumed not to be 0
 
     @classmethod
     def read(cls, model: onnx.ModelProto) -> Record:
@@ -40,7 +42,6 @@ class Record:
             entry = next((entry for entry in model.metadata_props if entry.key == KEY), None)
             entry = entry or model.metadata_props.add(key=KEY)
             content = {"version": VERSION, **asdict(self)}
-            if not self.max_lengths:
-                content["version"] = 1
-                del content["max_lengths"]
+            if not any(content[key] for key in _SINCE_VERSION_2):
+                content = {key: value for key, value in content.items() if key not in _SINCE_VERSION_2} | {"version": 1}
             entry.value = json.dumps(content)

@@ -43,7 +43,8 @@ class Driver:
     @property
     def relies_on_ranges(self) -> bool:
         """Whether a rewrite, or the verdict that a node needs none, holds only within the shape ranges."""
-        return self._rewrote_by_ranges or not all(node.is_removed for node in self._kept_by_ranges)
+        rests_on_analysis = self.journal.has_changes and self._context.ranges.underlie_shapes
+        return self._rewrote_by_ranges or rests_on_analysis or not all(node.is_removed for node in self._kept_by_ranges)
 
     def _sweep(self, graph: Graph, context: Context, generation: int) -> None:
         queue, done = deque(graph.nodes), []
