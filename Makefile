@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-real lint
+.PHONY: demo test test-real lint gpu check-install
 
 demo: .venv/installed
 	mkdir -p build
@@ -19,6 +19,12 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+gpu: .venv/installed-gpu
+	$(BIN)/python scripts/gpu_report.py
+
+check-install: .venv/installed-dev
+	$(BIN)/python scripts/check_install.py
+
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable .
@@ -26,4 +32,8 @@ lint: .venv/installed-dev
 
 .venv/installed-dev: .venv/installed
 	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@
+
+.venv/installed-gpu: .venv/installed-dev
+	extras=$$($(BIN)/python scripts/gpu_report.py --extras) && $(BIN)/pip install --quiet --editable ".[$$extras]"
 	touch $@

@@ -1,4 +1,4 @@
-"""Checks each plugin's output, and times its enqueue beside PyTorch eager, torch.compile and a device copy.
+"""Checks each plugin's output, and times its enqueue beside PyTorch and a device copy.
 
 Times are device times under CUDA graph replay. Needs a GPU, PyTorch with CUDA, and trtmend's dev extra: the plugins
 are called through TensorRT's lean runtime, with no engine. Exits 1 if an output is wrong, and 4 without a GPU.
@@ -7,6 +7,7 @@ are called through TensorRT's lean runtime, with no engine. Exits 1 if an output
 from __future__ import annotations
 
 import argparse
+import json
 import statistics
 import sys
 from collections.abc import Callable, Iterator
@@ -21,7 +22,7 @@ import trtmend_plugins
 
 CALLS_IN_GRAPH = 10
 REPLAYS = 20
-TYPE_NAMES = {"torch.float32": "FLOAT", "torch.float16": "HALF", "torch.uint8": "UINT8", "torch.int32": "INT32"}
+TYPE_NAMES = {"torch.float32": "FLOAT", "torch.float16": "HALF", "torch.int32": "INT32"}
 
 
 @dataclass(frozen=True)
@@ -85,14 +86,13 @@ def workloads(torch: Any) -> Iterator[Work]:
         title, inputs = f"{shape} by {scale}, {dtype}", [rand(shape, dtype=dtype)]
         return Work("ResizeNearest", title, inputs, eager, target, asymmetric_floor, reference=by_float32_division)
 
-    def antialias(shape: list[int], mode: str, target: Target, dtype: Any = torch.float32) -> Work:
+    def antialias(shape: list[int], mode: str, target: Target) -> Work:
         def eager(x: Any) -> Any:
-            return interpolate(x.float(), size=(224, 224), mode=mode, antialias=True)
+            return interpolate(x, size=(224, 224), mode=mode, antialias=True)
 
-        top = 255 if dtype == torch.uint8 else 1
-        title, inputs = f"{shape} to 224, {mode}, {dtype}", [(rand(shape) * top).to(dtype)]
+        title, inputs = f"{shape} to 224, {mode}", [rand(shape)]
         as_pytorch = {"cubic": int(mode == "bicubic"), "cubic_coeff_a": -0.5, "exclude_outside": 1}
-        return Work("ResizeAntialias", title, inputs, eager, target, as_pytorch, tolerance=1e-4 * top)
+        return Work("ResizeAntialias", title, inputs, eager, target, as_pytorch, tolerance=1e-4)
 
     def switch(shape: list[int], target: Target) -> Work:
         inputs = [torch.ones((), dtype=torch.int32, device="cuda"), rand(shape), rand(shape)]
@@ -113,7 +113,6 @@ def workloads(torch: Any) -> Iterator[Work]:
     yield nearest([8, 64, 241, 323], 1.7, AS_FAST_AS_EAGER)
     yield antialias([16, 3, 1080, 1920], "bilinear", TWICE_EAGER)
     yield antialias([16, 3, 1080, 1920], "bicubic", TWICE_EAGER)
-    yield antialias([16, 3, 1080, 1920], "bilinear", TWICE_EAGER, torch.uint8)
     yield antialias([16, 3, 1079, 1917], "bilinear", AS_FAST_AS_EAGER)
     yield switch([16, 64, 240, 320], MEMORY_SPEED)
 
@@ -157,7 +156,8 @@ def microseconds(torch: Any, call: Callable[[], object]) -> float:
     return 1000 * statistics.median(map(torch.cuda.Event.elapsed_time, events, events[1:])) / CALLS_IN_GRAPH
 
 
-def measure(torch: Any, trt: Any, work: Work) -> dict[str, float]:
+def measure(torch: Any, trt: Any, work: Work, compiled: bool) -> tuple[int, dict[str, float]]:
+    """The bytes that the plugin moves, and the microseconds of each rival."""
     expected = (work.reference or work.eager)(*work.inputs)
     output = torch.full(expected.shape, float("nan"), dtype=expected.dtype, device=expected.device)
     enqueue = prepare_plugin(torch, trt, work, output)
@@ -166,20 +166,36 @@ def measure(torch: Any, trt: Any, work: Work) -> dict[str, float]:
 
     # A copy reads and writes each byte, so half as many make the same traffic.
     source, copy = (output.new_empty((work.bytes_read + output.nbytes) // 2, dtype=torch.uint8) for _ in range(2))
-    torch.compiler.reset()
     calls: dict[str, Callable[[], object]] = {
         "plugin": enqueue,
         "eager": partial(work.eager, *work.inputs),
-        "compiled": partial(torch.compile(lambda *inputs: work.eager(*inputs), dynamic=False), *work.inputs),
         "copy": partial(copy.copy_, source),
     }
-    return {name: microseconds(torch, call) for name, call in calls.items()}
+    if compiled:
+        torch.compiler.reset()
+        calls["compiled"] = partial(torch.compile(lambda *inputs: work.eager(*inputs), dynamic=False), *work.inputs)
+    return 2 * source.nbytes, {name: microseconds(torch, call) for name, call in calls.items()}
+
+
+def judged(torch: Any, trt: Any, work: Work, compiled: bool) -> dict[str, str]:
+    subject = f"{work.plugin}, {work.title}"
+    try:
+        traffic, times = measure(torch, trt, work, compiled)
+    except AssertionError as difference:
+        return {"subject": subject, "result": "failed", "detail": f"wrong output: {difference}"}
+    speed = times[work.target.rival] / times["plugin"]
+    rates = ", ".join(f"{name} {traffic / time / 1000:.0f}" for name, time in times.items())
+    detail = f"{times['plugin']:.1f} us; GB/s: {rates}; {speed:.2f} of {work.target.rival}, target {work.target.speed}"
+    return {"subject": subject, "result": "met" if speed >= work.target.speed else "missed", "detail": detail}
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("plugins", nargs="*", help="the plugins to measure; all by default")
-    chosen = parser.parse_args().plugins
+    parser.add_argument("--compile", action="store_true", help="time torch.compile too, which takes minutes")
+    parser.add_argument("--json", action="store_true", help="one object for each line")
+    given = parser.parse_args()
+    chosen = given.plugins
     status, count = runtime.cudaGetDeviceCount()
     if status != 0 or count == 0:
         print(f"The benchmark needs an NVIDIA GPU, and CUDA found none ({status.name}).", file=sys.stderr)
@@ -192,22 +208,13 @@ def main() -> int:
     for name in chosen:
         if trt.get_plugin_registry().get_creator(name, "1", "trtmend") is None:
             parser.error(f"there is no plugin {name}")
-    print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}; median device time in microseconds\n")
-    print("| Plugin | Work | Plugin | Eager | Compiled | Copy | Speed against the target |\n" + "|---" * 7 + "|")
+    print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}; median device time")
     wrong = False
     for work in workloads(torch):
-        if chosen and work.plugin not in chosen:
-            continue
-        try:
-            times = measure(torch, trt, work)
-        except AssertionError as difference:
-            print(f"{work.plugin}, {work.title}: wrong output. {difference}", file=sys.stderr)
-            wrong = True
-            continue
-        speed = times[work.target.rival] / times["plugin"]
-        outcome = "met" if speed >= work.target.speed else "missed"
-        verdict = f"{speed:.2f} of {work.target.rival}: {work.target.speed} {outcome}"
-        print("|", " | ".join([work.plugin, work.title, *(f"{time:.1f}" for time in times.values()), verdict]), "|")
+        if not chosen or work.plugin in chosen:
+            row = judged(torch, trt, work, given.compile)
+            print(json.dumps(row) if given.json else ": ".join(row.values()), flush=True)
+            wrong |= row["result"] == "failed"
     return int(wrong)
 
 

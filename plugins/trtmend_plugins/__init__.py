@@ -12,7 +12,7 @@ def register(bindings: ModuleType | None = None) -> None:
     """Registers the plugins with standard TensorRT. Calling it again does nothing.
 
     `bindings` is the TensorRT module to use instead of `tensorrt`, such as the lean runtime.
-    Raises ImportError where standard TensorRT or NVRTC is missing, and ValueError for TensorRT-RTX.
+    Raises ImportError where standard TensorRT 10.7 or NVRTC is missing, and ValueError for TensorRT-RTX.
     """
     try:
         trt = bindings or import_module("tensorrt")
@@ -24,6 +24,9 @@ def register(bindings: ModuleType | None = None) -> None:
     # Some packages install TensorRT-RTX under the name tensorrt, so the imported module is checked too.
     if trt.__name__.startswith("tensorrt_rtx"):
         raise ValueError("TensorRT-RTX takes no plugins: it aborts the process when a node matches one")
+
+    if tuple(map(int, trt.__version__.split(".")[:2])) < (10, 7):
+        raise ImportError(f"the plugins need TensorRT 10.7 or later, not {trt.__version__}")
 
     # Without this, a missing compiler would first show in the middle of a build.
     try:

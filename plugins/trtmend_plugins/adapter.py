@@ -77,6 +77,8 @@ def _plugin_class(trt: Any) -> type:
             self.num_outputs = 1
             self.operation = operation
             self._fields = _plugin_fields(trt, operation)
+            # The bindings convert the plain collection to this only on a thread that is inside one of their calls.
+            self._to_serialise = trt.PluginFieldCollection_(trt.PluginFieldCollection(self._fields))
             self._kernels = kernels
             self._planned_for: list[Tensor] = []
             self._launch: Launch | None = None
@@ -91,7 +93,7 @@ def _plugin_class(trt: Any) -> type:
             return self.clone()
 
         def get_fields_to_serialize(self) -> Any:
-            return trt.PluginFieldCollection(self._fields)
+            return self._to_serialise
 
         def get_output_data_types(self, input_types: Sequence[Any]) -> list[Any]:
             return [getattr(trt.DataType, self.operation.output_type([each.name for each in input_types]))]
@@ -113,6 +115,9 @@ def _plugin_class(trt: Any) -> type:
 
         def configure_plugin(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
             """Nothing depends on the ranges of the shapes."""
+
+        def set_tactic(self, tactic: int) -> None:
+            """There is only the default tactic, but the bindings end the engine if this method is missing."""
 
         def on_shape_change(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
             self._plan(inputs, outputs)

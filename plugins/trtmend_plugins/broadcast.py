@@ -103,7 +103,7 @@ class ColwiseMul(Operation):
 class BroadcastExpand(Operation):
     """ONNX's Expand: x broadcast against a shape input."""
 
-    types = ("FLOAT", "HALF", "BF16", "UINT8", "INT8", "INT32", "INT64", "BOOL")
+    types = ("FLOAT", "HALF", "BF16", "INT8", "INT32", "INT64")
 
     def output_shape(
         self, inputs: Shapes[Dim], shape_inputs: Shapes[Dim], broadcast: Callable[[Dim, Dim], Dim]

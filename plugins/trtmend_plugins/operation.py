@@ -10,6 +10,8 @@ from typing import ClassVar, NamedTuple, TypeVar
 
 from trtmend_plugins.launch import Launch, Program
 
+RULED_OUT = ("BOOL", "UINT8")  # TensorRT takes neither for a plugin's inputs and outputs
+
 Dim = TypeVar("Dim")
 Shapes = Sequence[Sequence[Dim]]
 

@@ -24,7 +24,7 @@ THREAD_COLUMNS = 4
 # ONNX Runtime counts a fraction within 1e-6 of a half as a tie; these are the float32 values at those bounds.
 ROUND_UP_ABOVE = (0.5 + 16 * 2.0**-24, 0.5 - 34 * 2.0**-25, 1.0, 0.0)
 
-ANTIALIAS_ELEMENTS = {"FLOAT": "float", "HALF": "Half", "UINT8": "u8"}
+ANTIALIAS_ELEMENTS = {"FLOAT": "float", "HALF": "Half"}
 
 
 class CoordinateMode(IntEnum):
@@ -195,9 +195,6 @@ class ResizeAntialias(Resize):
     cubic: int = 0
     cubic_coeff_a: float = -0.75
     exclude_outside: int = 0
-
-    def output_type(self, input_types: Sequence[str]) -> str:
-        return "FLOAT" if input_types[0] == "UINT8" else input_types[0]
 
     def program(self, inputs: Sequence[Tensor]) -> Program:
         return Program("resize_antialias.cu", ANTIALIAS_ELEMENTS[inputs[0].type], index_bits=(64,))

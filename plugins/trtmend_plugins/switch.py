@@ -6,7 +6,7 @@ import ctypes
 from collections.abc import Callable, Sequence
 
 from trtmend_plugins.launch import MAX_INPUTS, UNSIGNED_OF_WIDTH, Launch, Program, index_bits, tiled_launch
-from trtmend_plugins.operation import Dim, Operation, Shapes, Tensor
+from trtmend_plugins.operation import RULED_OUT, Dim, Operation, Shapes, Tensor
 
 MAX_BRANCHES = MAX_INPUTS - 1
 
@@ -18,10 +18,11 @@ class SwitchParams(ctypes.Structure):
 class SwitchLayer(Operation):
     """branches[index], or the last branch where there is no such index. The index stays on the device."""
 
-    types = ("INT32", "INT64", "BOOL")  # of the index; the branches may have any type
+    types = ("INT32", "INT64")  # of the index
 
     def accepts(self, input_types: Sequence[str]) -> bool:
-        return input_types[0] in self.types and len(set(input_types[1:])) <= 1
+        branches = set(input_types[1:])
+        return input_types[0] in self.types and len(branches) <= 1 and branches.isdisjoint(RULED_OUT)
 
     def output_shape(
         self, inputs: Shapes[Dim], shape_inputs: Shapes[Dim], broadcast: Callable[[Dim, Dim], Dim]

@@ -16,8 +16,7 @@ from onnx import helper, numpy_helper
 from trtmend.rules import plugins as forms
 
 MUL_TYPES = [np.float32, np.float16, ml_dtypes.bfloat16, np.int32, np.int64]
-NATIVE_TYPES = [*MUL_TYPES, np.int8, np.bool_]
-DATA_TYPES = [*NATIVE_TYPES, np.uint8]  # no native form returns uint8, so those cases have no attributes
+DATA_TYPES = [*MUL_TYPES, np.int8]
 NEAREST_COORDINATES = ["half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners", "tf_half_pixel_for_nn"]
 ROUNDINGS = ["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
 
@@ -50,8 +49,7 @@ def random(shape: Shape, dtype: DTypeLike = np.float32, seed: int = 0) -> np.nda
     generator = np.random.default_rng(seed)
     if np.issubdtype(dtype, np.integer):
         return generator.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
-    values = generator.uniform(-1, 1, shape)
-    return np.asarray(values > 0) if dtype == np.bool_ else values.astype(dtype)
+    return generator.uniform(-1, 1, shape).astype(dtype)
 
 
 def session(model: onnx.ModelProto) -> onnxruntime.InferenceSession:
@@ -78,13 +76,13 @@ def colwise(rows: int, columns: int) -> Case:
 def expand(source: Shape, shape: Shape, dtype: DTypeLike = np.float32) -> Case:
     x = random(source, dtype)
     expected = np.broadcast_to(x, np.broadcast_shapes(source, shape))
-    attributes = {} if dtype == np.uint8 else forms.broadcast_expand_attributes(onnx_type(dtype))
+    attributes = forms.broadcast_expand_attributes(onnx_type(dtype))
     return Case("BroadcastExpand", attributes, [x], expected, shape)
 
 
 def switch(index: np.ndarray, branches: int, taken: int, shape: Shape, dtype: DTypeLike = np.float32) -> Case:
     values = [random(shape, dtype, seed) for seed in range(branches)]
-    attributes = {} if dtype == np.uint8 else forms.switch_layer_attributes(onnx_type(dtype))
+    attributes = forms.switch_layer_attributes(onnx_type(dtype))
     return Case("SwitchLayer", attributes, [index, *values], values[taken])
 
 
@@ -114,10 +112,10 @@ def nearest(shape: Shape, target: Sequence[float], dtype: DTypeLike = np.float32
 
 def antialias(source: Shape | np.ndarray, target: Sequence[float], dtype: DTypeLike = np.float32, **modes: Any) -> Case:
     x = source if isinstance(source, np.ndarray) else random(source, dtype)
-    expected = standard_resize(x, target, antialias=1, **modes).astype(np.float32 if dtype == np.uint8 else dtype)
+    expected = standard_resize(x, target, antialias=1, **modes).astype(dtype)
     attributes = forms.resize_antialias_attributes(onnx_type(dtype), scales=_scales(target), **modes)
     # Float32 sums in another order, relative to the data's range; one last place for float16.
-    tolerance = {"float32": 1e-5, "uint8": 255e-5, "float16": 2.0**-10}[x.dtype.name]
+    tolerance = {"float32": 1e-5, "float16": 2.0**-10}[x.dtype.name]
     return Case("ResizeAntialias", attributes, [x], expected, expected.shape[2:], tolerance)
 
 
@@ -126,14 +124,14 @@ def two_of_each() -> list[list[Case]]:
     return [
         [mul((2, 3, 4, 5), (3, 1, 1)), mul((4, 1), (1, 6), np.int64), mul((5, 3), (3,), np.float16)],
         [colwise(5, 7), colwise(3, 2)],
-        [expand((3, 1), (2, 1, 4)), expand((2, 1, 5), (3, 5), np.int32), expand((4,), (2, 4), np.bool_)],
+        [expand((3, 1), (2, 1, 4)), expand((2, 1, 5), (3, 5), np.int32), expand((4,), (2, 4), np.int8)],
         [
             nearest((2, 3, 10, 13), (1.7, 0.6), coordinate_transformation_mode="asymmetric", nearest_mode="floor"),
             nearest((1, 2, 6, 5), (9, 11), np.float16),
         ],
         [
-            antialias((2, 3, 20, 31), (7, 9), np.uint8, mode="linear"),
+            antialias((2, 3, 20, 31), (7, 9), mode="linear"),
             antialias((1, 2, 15, 9), (0.3, 1.7), np.float16, mode="cubic", cubic_coeff_a=-0.5, exclude_outside=1),
         ],
-        [switch(np.array(2, np.int32), 4, 2, (3, 5)), switch(np.array([True]), 2, 1, (2, 3, 2), np.int64)],
+        [switch(np.array(2, np.int32), 4, 2, (3, 5)), switch(np.array([1]), 2, 1, (2, 3, 2), np.int64)],
     ]

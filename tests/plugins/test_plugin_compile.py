@@ -11,7 +11,7 @@ from trtmend_plugins.compiler import KERNELS, compile_cubin
 from trtmend_plugins.launch import Program
 from trtmend_plugins.operation import Tensor
 
-ITEM_SIZES = {"FLOAT": 4, "HALF": 2, "BF16": 2, "UINT8": 1, "INT8": 1, "INT32": 4, "INT64": 8, "BOOL": 1}
+ITEM_SIZES = {"FLOAT": 4, "HALF": 2, "BF16": 2, "INT8": 1, "INT32": 4, "INT64": 8}
 PROGRAMS = list(
     dict.fromkeys(each().program([Tensor(kind, ITEM_SIZES[kind], ())]) for each in OPERATIONS for kind in each.types)
 )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import product
 from typing import Any
 
@@ -17,6 +18,8 @@ from onnx import TensorProto, helper
 from plugin_cases import Case
 from plugin_models import build, feeds, model_of, shape_feeds
 
+import trtmend
+from support import parse
 from trtmend.rules import plugins as forms
 
 each_plugin = pytest.mark.parametrize("nodes", cases.two_of_each(), ids=lambda nodes: nodes[0].name)
@@ -54,16 +57,42 @@ def one_of_each_type(dtype: DTypeLike) -> list[Case]:
     return [*nodes, cases.mul((3, 1), (4,), dtype)] if dtype in cases.MUL_TYPES else nodes
 
 
-@pytest.mark.parametrize("dtype", cases.NATIVE_TYPES)
+@pytest.mark.parametrize("dtype", cases.DATA_TYPES)
 def test_rtx_builds_every_type(dtype: DTypeLike) -> None:
     nodes = one_of_each_type(dtype)
     assert build(pytest.importorskip("tensorrt_rtx"), model_of(nodes), feeds(nodes))[0] is not None
 
 
-@pytest.mark.parametrize("dtype", [dtype for dtype in cases.NATIVE_TYPES if dtype != ml_dtypes.bfloat16])
+@pytest.mark.parametrize("dtype", [dtype for dtype in cases.DATA_TYPES if dtype != ml_dtypes.bfloat16])
 def test_every_type(dtype: DTypeLike) -> None:
     for case in one_of_each_type(dtype):
         check_on_onnx_runtime([case])
+
+
+def test_stored_nodes_on_bool_and_uint8_still_have_their_native_form() -> None:
+    mask, image = np.array([True, False]), cases.random((1, 1, 6, 6), np.uint8)
+    as_int32 = forms.broadcast_expand_attributes(TensorProto.INT32) | {"output_type": TensorProto.BOOL}
+    check_on_onnx_runtime([Case("BroadcastExpand", as_int32, [mask], np.array([mask] * 3), (3, 2))])
+    resized = cases.antialias(image.astype(np.float32), (2, 3), mode="linear")
+    check_on_onnx_runtime([replace(resized, inputs=[image], tolerance=255e-5)])
+    check_on_onnx_runtime([cases.switch(np.array([True]), 2, 1, (3,))])
+
+
+@pytest.mark.parametrize("kind", ["bool", "uint8"])
+def test_no_plugin_is_given_bool_or_uint8(kind: str) -> None:
+    model = parse(f"""({kind}[2,1] a, {kind}[2,1] b, int64 i, uint8[1,1,8,8] image)
+        => ({kind}[2,3] wide, {kind}[2,1] picked, uint8[1,1,3,3] small)
+        <int64[2] shape = {{2, 3}}, int64[4] sizes = {{1, 1, 3, 3}}> {{
+        wide = Expand(a, shape)
+        both = SequenceConstruct(a, b)
+        picked = SequenceAt(both, i)
+        small = Resize<mode = "linear", antialias = 1>(image, , , sizes)
+    }}""")
+    graph = onnx.shape_inference.infer_shapes(trtmend.rewrite(model, plugins="all").model).graph
+    type_of = {info.name: info.type.tensor_type.elem_type for info in (*graph.input, *graph.value_info, *graph.output)}
+    nodes = [node for node in graph.node if node.domain == forms.DOMAIN]
+    given = {type_of.get(name, TensorProto.INT64) for node in nodes for name in (*node.input, *node.output)}
+    assert len(nodes) == 3 and given == {TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.INT64}
 
 
 def test_bfloat16() -> None:
@@ -170,6 +199,8 @@ def nearest_attributes(**keywords: Any) -> forms.Attributes:
     [
         (lambda: forms.broadcast_mul_attributes(TensorProto.UINT8), "does not take uint8"),
         (lambda: forms.broadcast_expand_attributes(TensorProto.UINT8), "does not take uint8"),
+        (lambda: forms.switch_layer_attributes(TensorProto.BOOL), "does not take bool"),
+        (lambda: forms.resize_antialias_attributes(TensorProto.UINT8, mode="linear"), "does not take uint8"),
         (lambda: forms.resize_antialias_attributes(TensorProto.FLOAT, mode="nearest"), "mode nearest"),
         (lambda: nearest_attributes(coordinate_transformation_mode="tf_crop_and_resize"), "tf_crop_and_resize"),
         (lambda: nearest_attributes(coordinate_transformation_mode="half_pixel_symmetric"), "float64"),

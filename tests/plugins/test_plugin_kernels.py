@@ -106,11 +106,6 @@ def test_switch_takes_the_last_branch_for_an_index_out_of_range(device: Device, 
         device.check(cases.switch(np.array([index], index_type), 3, 2, (5,)))
 
 
-def test_switch_on_a_bool(device: Device) -> None:
-    for flag in (False, True):
-        device.check(cases.switch(np.array(flag), 2, int(flag), (5,)))
-
-
 @pytest.mark.usefixtures("either_index_width")
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])
 def test_nearest_shapes(device: Device, dtype: DTypeLike) -> None:
@@ -145,7 +140,7 @@ def test_nearest_draws_the_edge_of_a_tie_where_onnx_runtime_does(device: Device,
             device.check(cases.nearest((1, 1, 2, 2), (1.0, scale), **modes))
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float16, np.uint8])
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
 @pytest.mark.parametrize("mode", ["linear", "cubic"])
 def test_antialias_shapes(device: Device, mode: str, dtype: DTypeLike) -> None:
     shapes: list[tuple[Shape, Any]] = [

@@ -69,12 +69,12 @@ def test_colwise_mul(count: int) -> None:
 
 
 def test_expand(count: int) -> None:
-    case = cases.expand((10, 1, 3), (10, 7, 3), np.uint8)
+    case = cases.expand((10, 1, 3), (10, 7, 3), np.int8)
     check_tail(case, [ending_in(case.inputs[0], count // 21)], count // 21)
 
 
 def test_switch(count: int) -> None:
-    case = cases.switch(np.array(1, np.int32), 2, 1, (999,), np.uint8)
+    case = cases.switch(np.array(1, np.int32), 2, 1, (999,), np.int8)
     check_tail(case, [case.inputs[0], *(ending_in(tensor, count) for tensor in case.inputs[1:])], count)
 
 

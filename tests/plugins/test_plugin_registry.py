@@ -25,6 +25,7 @@ import trtmend_plugins
 from trtmend.rules import plugins as forms
 from trtmend_plugins.resize import ResizeAntialias, ResizeNearest
 
+ALLOWED = DATA_TYPES.keys() - {"bool", "uint8"}
 EVERY_CASE = [case for nodes in cases.two_of_each() for case in nodes]
 
 
@@ -86,6 +87,13 @@ def test_register_says_what_is_missing(monkeypatch: pytest.MonkeyPatch, missing:
     monkeypatch.setitem(sys.modules, missing, None)
     with pytest.raises(ImportError, match=f"{message}.*pip install"):
         trtmend_plugins.register()
+
+
+def test_register_refuses_a_tensorrt_before_10_7() -> None:
+    old = ModuleType("tensorrt")
+    old.__version__ = "10.3.0"
+    with pytest.raises(ImportError, match=r"10\.7 or later, not 10\.3\.0"):
+        trtmend_plugins.register(old)
 
 
 def test_register_refuses_rtx_under_any_name(monkeypatch: pytest.MonkeyPatch) -> None:
@@ -165,10 +173,10 @@ def negotiate(plugin: Any, input_count: int) -> set[tuple[str, ...]]:
     [
         ("BroadcastMul", {(kind,) * 3 for kind in ("float32", "float16", "bfloat16", "int32", "int64")}),
         ("ColwiseMul", {("float32",) * 3}),
-        ("BroadcastExpand", {(kind, kind) for kind in DATA_TYPES}),
+        ("BroadcastExpand", {(kind, kind) for kind in ALLOWED}),
         ("ResizeNearest", {("float32", "float32"), ("float16", "float16")}),
-        ("ResizeAntialias", {("float32", "float32"), ("float16", "float16"), ("uint8", "float32")}),
-        ("SwitchLayer", {(index, *[kind] * 3) for index, kind in product(["int32", "int64", "bool"], DATA_TYPES)}),
+        ("ResizeAntialias", {("float32", "float32"), ("float16", "float16")}),
+        ("SwitchLayer", {(index, *[kind] * 3) for index, kind in product(["int32", "int64"], ALLOWED)}),
     ],
 )
 def test_format_negotiation(name: str, combinations: set[tuple[str, ...]]) -> None:

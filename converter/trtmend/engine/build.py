@@ -8,22 +8,17 @@ from typing import Any
 from trtmend.engine import label, libraries
 from trtmend.engine.jobs import BuildJob, BuildResult, model_name, type_name
 from trtmend.errors import UnavailableError, UsageError
-from trtmend.legality.backend import BUILDS_WITHOUT_GPU, RTX, TENSORRT
+from trtmend.legality.backend import BUILDS_WITHOUT_GPU
 from trtmend.results import Binding
 
 # Logged as an error whenever TensorRT-RTX builds without a GPU.
 _NO_GPU = ("CUDA driver version is insufficient", "no CUDA-capable device")
 
 
-def load_tensorrt(backend: str, uses_plugins: bool) -> ModuleType:
-    return libraries.load_tensorrt(RTX if backend == "rtx" else TENSORRT, uses_plugins)
-
-
 def build(job: BuildJob) -> BuildResult:
     trt = libraries.load_tensorrt(job.backend, job.uses_plugins)
     builder = libraries.new_builder(trt)
-    strongly_typed = getattr(trt.NetworkDefinitionCreationFlag, "STRONGLY_TYPED", None)  # implied from TensorRT 11
-    network = builder.create_network(0 if strongly_typed is None else 1 << int(strongly_typed))
+    network = libraries.new_network(trt, builder)
     config = _configure(trt, builder, job)
     parser = trt.OnnxParser(network, libraries.logger(trt))
     result = BuildResult(version=trt.__version__)

@@ -61,6 +61,11 @@ def new_builder(trt: ModuleType) -> Any:
     return _started(trt, trt.Builder)
 
 
+def new_network(trt: ModuleType, builder: Any) -> Any:
+    strongly_typed = getattr(trt.NetworkDefinitionCreationFlag, "STRONGLY_TYPED", None)  # implied from TensorRT 11
+    return builder.create_network(0 if strongly_typed is None else 1 << int(strongly_typed))
+
+
 def new_runtime(trt: ModuleType) -> Any:
     return _started(trt, trt.Runtime)
 

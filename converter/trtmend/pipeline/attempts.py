@@ -14,7 +14,8 @@ from trtmend.pipeline.job import Job
 from trtmend.pipeline.mend import Mended
 
 
-def attempt(job: Job, model: Model, mended: Mended, engine: Path | None = None) -> BuildResult:
+def attempt(job: Job, model: Model, mended: Mended, engine: Path | None = None, kernels: bool = True) -> BuildResult:
+    """Without `kernels`, each plugin node is built as the native form that it carries."""
     options, profile = job.options, mended.profile
     own_types = {name: types.from_name(change["from"]) for name, change in mended.record.types.items()}
     request = BuildJob(
@@ -24,7 +25,7 @@ def attempt(job: Job, model: Model, mended: Mended, engine: Path | None = None) 
         parse_only=bool(profile.missing),
         profiles=tuple(BuildProfile(part.shapes, part.values) for part in profile.parts or [profile]),
         output_types={name: types.to_numpy(own).name for name, own in own_types.items() if own in types.UNBINDABLE},
-        uses_plugins=bool(mended.plugin_nodes),
+        uses_plugins=kernels and bool(mended.plugin_nodes),
         workspace=options.workspace,
         optimization_level=options.optimization_level,
         target_gpus=asked_targets(job),

@@ -9,7 +9,7 @@ from trtmend.engine import backends, targets
 from trtmend.engine.device import Gpu
 from trtmend.engine.jobs import BuildResult
 from trtmend.errors import UsageError
-from trtmend.legality.backend import BUILDS_WITHOUT_GPU
+from trtmend.legality.backend import BUILDS_WITHOUT_GPU, PLUGINS
 from trtmend.model.publishing import publishing
 from trtmend.pipeline import attempts
 from trtmend.pipeline.bindings import bindings_of, interface_difference
@@ -101,10 +101,11 @@ def _with_safer_forms(job: Job, first: Mended, failure: BuildResult) -> Built | 
     """Once more, with no plugin nodes, and the safest form of all that is suspect."""
     job = replace(job, options=replace(job.options, plugins="none"))
     mended, repaired = repair(job, cautious=True)
-    if repaired.blockers or mended.model.proto.graph == first.model.proto.graph:
+    had_kernels = bool(first.plugin_nodes) and job.backend.has(PLUGINS)
+    if repaired.blockers or (mended.model.proto.graph == first.model.proto.graph and not had_kernels):
         return None
     job.options.progress("Building again with safer forms")
-    result = attempts.attempt(job, repaired.model, mended, job.engine)
+    result = attempts.attempt(job, repaired.model, mended, job.engine, kernels=False)
     if result.failed:
         return None
     forms = "safer forms, and no plugin nodes," if first.plugin_nodes else "safer forms"

@@ -25,7 +25,6 @@ __device__ __forceinline__ u16 float_to_half_bits(float value) {
 #endif
 
 __device__ __forceinline__ float widen(float value) { return value; }
-__device__ __forceinline__ float widen(u8 value) { return float(value); }
 __device__ __forceinline__ float widen(Half value) { return half_bits_to_float(value.bits); }
 __device__ __forceinline__ float widen(BFloat16 value) { return __uint_as_float(u32(value.bits) << 16); }
 

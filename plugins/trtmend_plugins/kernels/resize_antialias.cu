@@ -27,9 +27,6 @@ struct Params {
     float cubic_coeff_a;
 };
 
-template <class T> struct OutputOf { using Type = T; };
-template <> struct OutputOf<u8> { using Type = float; };
-
 // One value for each output row of the tile.
 struct alignas(16) PerRow {
     float row[TILE_ROWS];
@@ -169,7 +166,7 @@ __device__ __forceinline__ void resize(const Buffers& buffers, const Params& par
     }
 
     if (!writes) return;
-    auto* output = static_cast<typename OutputOf<T>::Type*>(buffers.output);
+    auto* output = static_cast<T*>(buffers.output);
     output += (i64(plane) * rows.output_length + first_row) * columns.output_length + column;
 #pragma unroll
     for (int r = 0; r < TILE_ROWS; ++r) {

@@ -18,14 +18,8 @@ NAMES = PLUGINS
 MIN_OPSET = 12  # the first in which a Constant can take its value from a number attribute
 MAX_BRANCHES = 32
 
-COORDINATE_MODES = (
-    "half_pixel",
-    "pytorch_half_pixel",
-    "asymmetric",
-    "align_corners",
-    "tf_half_pixel_for_nn",
-    "half_pixel_symmetric",
-)
+NEAREST_COORDINATE_MODES = ("half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners", "tf_half_pixel_for_nn")
+COORDINATE_MODES = (*NEAREST_COORDINATE_MODES, "half_pixel_symmetric")
 NEAREST_MODES = ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil")
 FILTERS = ("linear", "cubic")
 
@@ -33,14 +27,12 @@ Attributes = dict[str, int | float | str | list[int] | list[float]]
 
 _FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16)
 _NUMBERS = (*_FLOATS, TensorProto.BFLOAT16, TensorProto.INT32, TensorProto.INT64)
-# The kernels move uint8 too, but TensorRT's parser refuses a function that returns it, even as a model's output.
-_DATA = (*_NUMBERS, TensorProto.INT8, TensorProto.BOOL)
+_DATA = (*_NUMBERS, TensorProto.INT8)  # TensorRT gives a plugin neither bool nor uint8
 
 # A native form computes in a wider type, exactly, where ONNX Runtime lacks a kernel for the data's own.
 _COMPUTE_TYPES: dict[int, int] = {
     TensorProto.BFLOAT16: TensorProto.FLOAT,
     TensorProto.INT8: TensorProto.FLOAT,
-    TensorProto.BOOL: TensorProto.INT32,
 }
 
 
@@ -90,15 +82,15 @@ def resize_antialias_attributes(
     exclude_outside: int = 0,
     scales: Sequence[float] | None = None,
 ) -> Attributes:
-    """As for `resize_nearest_attributes`. `element_type` is the input's: uint8 gives a float32 output."""
-    _check_type("ResizeAntialias", element_type, (*_FLOATS, TensorProto.UINT8))
+    """As for `resize_nearest_attributes`."""
+    _check_type("ResizeAntialias", element_type, _FLOATS)
     return {
         **_identity(),
         **_mapping("ResizeAntialias", coordinate_transformation_mode, scales),
         "cubic": _code("ResizeAntialias", mode, FILTERS),
         "cubic_coeff_a": float(cubic_coeff_a),
         "exclude_outside": int(exclude_outside),
-        "output_type": int(TensorProto.FLOAT if element_type == TensorProto.UINT8 else element_type),
+        "output_type": int(element_type),
     }
 
 

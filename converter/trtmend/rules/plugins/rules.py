@@ -60,6 +60,11 @@ def _is_users_data(node: Node) -> bool:
     return not node.made_by and bool(node.outputs[0].sources)
 
 
+def _carried(x: Value) -> Value:
+    """TensorRT gives a plugin neither bool nor uint8. Float16 holds both exactly, and TensorRT casts each to it."""
+    return x.cast(types.FLOAT16) if x.dtype in (types.BOOL, types.UINT8) else x
+
+
 @_plugin_rule("BroadcastMul", "Mul")
 def mul_as_plugin(site: Site) -> Outcome:
     """Mul(a, b) = BroadcastMul(a, b), where an operand is broadcast and neither is a scalar"""
@@ -88,7 +93,7 @@ def expand_as_plugin(site: Site) -> Outcome:
     sizes = elements_of(target.tensor)
     if not _is_users_data(site.node) or not sizes or -1 in sizes or any(s.is_input for s in target.tensor.sources):
         raise Declined("its target is not a shape, or it expands no data")
-    carried = x.cast(types.FLOAT16) if x.dtype == types.UINT8 else x  # a function cannot return uint8
+    carried = _carried(x)
     y = _plugin(
         site,
         "BroadcastExpand",
@@ -141,8 +146,7 @@ def antialias_as_plugin(site: Site) -> Outcome:
     if not form.antialias or (x.dtype == types.UINT8 and form.mode == "cubic"):
         raise Declined("it is no antialiased Resize that the plugin computes")
     sizes, scales = _image_resize(geometry)
-    is_uint8 = x.dtype == types.UINT8
-    source = x.cast(types.FLOAT) if is_uint8 and not (x.tensor.is_input and not site.context.enclosing) else x
+    source = x.cast(types.FLOAT) if x.dtype == types.UINT8 else x
     y = _plugin(
         site,
         "ResizeAntialias",
@@ -155,7 +159,7 @@ def antialias_as_plugin(site: Site) -> Outcome:
             exclude_outside=form.exclude_outside,
             scales=scales,
         ),
-        types.FLOAT if is_uint8 else x.dtype,
+        source.dtype,
     )
     return as_type(y, x.dtype, form)
 
@@ -167,7 +171,10 @@ def _switch_plugin(site: Site, index: Value, options: Sequence[Value]) -> Outcom
     index = b.scalar(index).cast(types.INT64)
     index = b.where(index < 0, index + len(options), index)
     site.node.outputs[0].shape = first.shape
-    return _plugin(site, "SwitchLayer", [index, *options], lambda: forms.switch_layer_attributes(first.dtype))
+    carried = list(map(_carried, options))
+    dtype = carried[0].dtype
+    y = _plugin(site, "SwitchLayer", [index, *carried], lambda: forms.switch_layer_attributes(dtype), dtype)
+    return y.cast(first.dtype)
 
 
 @_plugin_rule("SwitchLayer", "SequenceAt", "Gather")
