@@ -93,11 +93,11 @@ def _for_each_query(b: Builder, bias: Value, query: Value, key: Value) -> Value:
 
 def _products(b: Builder, query: Value, key: Value, scale: float) -> Value:
     """The query is scaled first, so that a 16-bit product does not overflow."""
-    size = query.shape[3]
-    if scale or isinstance(size, int):
-        query = query * (scale or 1 / math.sqrt(size or 1))  # type: ignore[arg-type]
-    else:
-        query = query / b.op("Sqrt", b.dim(query, 3).cast(types.FLOAT)).cast(query.dtype)
+    factor = b.constant(scale, types.FLOAT) if scale else 1.0 / b.op("Sqrt", b.dim(query, 3).cast(types.FLOAT))
+    if query.dtype == types.BFLOAT16 and scale >= 0:  # its rounding shows, so keep to the standard's order
+        factor = b.op("Sqrt", factor)
+        key = key * factor.cast(key.dtype)
+    query = query * factor.cast(query.dtype)
     return _by_groups(b, query, b.transpose(key, [0, 1, 3, 2]))
 
 

@@ -66,7 +66,9 @@ def group_query_attention(
     if do_rotary:
         if cos is None or sin is None:
             raise Declined("it lacks the tables for do_rotary")
-        rows = b.along("Squeeze", positions, [1, 3]) if position_ids is None else position_ids
+        rows = b.along("Squeeze", positions, [1, 3])
+        if position_ids is not None:  # of a first prompt's, only the very first is read
+            rows = b.where(is_first, rows + b.gather(b.gather(position_ids, 0), 0), position_ids)
         cos, sin = b.gather(cos, rows), b.gather(sin, rows)
         query = rotate(b, query, cos, sin, bool(rotary_interleaved))
         if key.shape[2] != 0:  # a layer that reads another's cache brings no keys
@@ -81,11 +83,11 @@ def group_query_attention(
     ends = b.minimum(positions + 1, counts) if causal else counts
     visible = keys < ends
     if local_window_size >= 0:
-        visible = visible & (keys >= ends - local_window_size)
+        visible = visible & (keys > positions - local_window_size)
     if attention_bias is not None:  # it spans the total length, and the cache may be longer
         attention_bias = b.gather(attention_bias, b.minimum(keys, b.dim(attention_bias, 3) - 1), 3)
     if head_sink is None and smooth_softmax == 1:
         head_sink = b.constant([0.0])
     bias = hidden_unless(b, visible, query.dtype, attention_bias)
-    scoring = Scoring(scale, softcap, bias, may_hide_all=local_window_size == 0, sinks=head_sink)
+    scoring = Scoring(scale, softcap, bias, may_hide_all=local_window_size >= 0, sinks=head_sink)
     return [join_heads(b, attend(b, query, key, value, scoring, site.context).output), key, value]

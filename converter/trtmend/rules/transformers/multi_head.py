@@ -138,7 +138,10 @@ def _bias(
     """Masked keys get finite scores, so a query with none left still has weights. Those need float32's range."""
     bias = None if visible is None else b.where(visible, 0.0, filter_value)
     if causal_offset is not None:
-        is_future = positions_of(b, key) > b.unsqueeze(positions_of(b, query), 1) + causal_offset
+        rows = b.unsqueeze(positions_of(b, query), 1)
+        is_future = positions_of(b, key) > rows + causal_offset
+        if key.shape[2] != query.shape[2]:  # ONNX Runtime hides nothing from the last query
+            is_future = is_future & (rows < b.dim(query, 2) - 1)
         bias = b.where(is_future, np.finfo(np.float32).min, 0.0 if bias is None else bias)
     if bias is None or attention_bias is None:
         return attention_bias if bias is None else bias
