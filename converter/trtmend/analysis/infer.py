@@ -14,6 +14,8 @@ from onnx import helper, numpy_helper
 
 from trtmend.analysis import microsoft, quantised, shapes, values
 from trtmend.analysis.conditionals import join_branches
+from trtmend.analysis.data_sizes import DataSizes
+from trtmend.analysis.ranges import Ranges
 from trtmend.analysis.schemas import find_schema, signature_of
 from trtmend.analysis.shapes import InvalidNode, Shape
 from trtmend.analysis.traits import Trait, has
@@ -29,8 +31,10 @@ _OTHER_DOMAINS = microsoft.RESULTS | quantised.RESULTS
 
 
 class Inference:
-    def __init__(self, opset: int) -> None:
+    def __init__(self, opset: int, ranges: Ranges | None = None) -> None:
         self.opset = opset  # in which new nodes are spelt
+        self.ranges = ranges or Ranges()
+        self._data_sizes = DataSizes()
 
     def graph(self, graph: Graph) -> None:
         for node in graph.nodes:
@@ -57,7 +61,9 @@ class Inference:
         for tensor in node.outputs:
             if tensor.declared and (tensor.dtype == types.UNKNOWN or (node.domain and tensor.shape is None)):
                 take_declared(tensor)
-        values.find_values(node, fold_limit)
+        self._data_sizes.name_lengths(node)
+        values.find_values(node, fold_limit, self.ranges)
+        self._data_sizes.follow_values(node)
 
     def _types_and_shapes(self, node: Node) -> None:
         if node.kind == "If":
@@ -81,7 +87,7 @@ class Inference:
                 self.graph(body)
             return None
         self._check_signature(node)
-        found = None if any(tensor.is_sequence for tensor in node.inputs) else shapes.output_shapes(node)
+        found = None if any(tensor.is_sequence for tensor in node.inputs) else shapes.output_shapes(node, self.ranges)
         if found is None:
             if node.op == "Cast":  # its type is known even where nothing is known of its input
                 node.outputs[0].dtype = _output_type(node, 0)

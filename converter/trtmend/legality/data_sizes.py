@@ -2,56 +2,125 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 
+from trtmend.analysis import resize
 from trtmend.analysis.conditionals import deciding_inputs
-from trtmend.analysis.traits import shape_operands
-from trtmend.analysis.values import MAX_SYMBOLIC_ELEMENTS
+from trtmend.analysis.data_sizes import is_beyond_size_arithmetic, is_fence, is_short, sizing_data, values_behind
+from trtmend.analysis.extents import MAX_BOUND, Extents
+from trtmend.analysis.traits import Trait, has
+from trtmend.errors import UsageError
 from trtmend.legality.backend import DATA_SIZED_LAYERS
 from trtmend.legality.problem import MISSING_OPERATOR, Code, Context, Problem
-from trtmend.model import types
-from trtmend.model.graph import Node, Tensor
+from trtmend.model import dims, types
+from trtmend.model.dims import Dim
+from trtmend.model.graph import Node, Tensor, walk
+from trtmend.options import EVERY, by_name
 
 SHAPE_FROM_INPUT = Code("shape-from-input")
 SHAPE_FROM_DATA = Code("shape-from-data")
+UNBOUNDED_SIZE = Code("unbounded-size")
+SIZE_IN_BODY = Code("size-in-body")
+NMS_THRESHOLD = Code("nms-threshold")
+NMS_SELECTION = Code("nms-selection")
 
-_DATA_SIZED_LAYERS = ("NonZero", "NonMaxSuppression", "RoiAlign", "DeformConv")
+GROWING = ("Range", "Expand", "Tile", "ConstantOfShape", "Pad", *resize.OPS)  # no operand limits their result
+MAX_NATIVE_CANDIDATES = 5000  # TensorRT's NMS layer looks at no more
+
+_ONLY_IN_STANDARD = ("NonZero", "NonMaxSuppression", "RoiAlign", "DeformConv")
+_OUT_OF_THE_BODY = "Compute it before or after the If or Loop, or use standard TensorRT."
 
 
 def problems(node: Node, context: Context) -> Iterator[Problem]:
+    is_standard = context.backend.has(DATA_SIZED_LAYERS)
     if node.op in ("Compress", "Unique", "MaxRoiPool"):
         yield Problem(MISSING_OPERATOR, f"TensorRT has no {node.op}", "Compute it outside the engine.")
-    elif node.op in _DATA_SIZED_LAYERS and not context.backend.has(DATA_SIZED_LAYERS):
+    elif node.op in _ONLY_IN_STANDARD and not is_standard:
         advice = "Use standard TensorRT, or cut the model before this operator."
         yield Problem(MISSING_OPERATOR, f"{context.backend.title} has no {node.op}", advice, standard_accepts=True)
-    yield from _runtime_shape_problems(node, context)
+    elif node.op == "NonMaxSuppression":
+        yield from _native_suppression_problems(node, context)
+    elif node.bodies and not is_standard:
+        if inner := next(filter(sets_size_from_data, walk([node])), None):
+            cause = f"TensorRT-RTX cannot compute a size from data inside it, as {inner.op} '{inner.origin.name}' does"
+            yield Problem(SIZE_IN_BODY, cause, _OUT_OF_THE_BODY, standard_accepts=True)
+    elif (roots := sizing_data(node)) and (is_standard or not context.enclosing):
+        yield from _operand_problems(node, roots, context)
 
 
-def can_be_shape_input(tensor: Tensor) -> bool:
-    return tensor.dtype in (types.INT32, types.INT64) and _is_short(tensor)
-
-
-def _is_short(tensor: Tensor) -> bool:
-    return tensor.static_shape is not None and math.prod(tensor.static_shape) <= MAX_SYMBOLIC_ELEMENTS
+def sets_size_from_data(node: Node) -> bool:
+    return has(node, Trait.DATA_SIZED) or bool(sizing_data(node))
 
 
 def unusable_shape_sources(node: Node) -> list[Tensor]:
-    """The inputs whose values set the size of this node's result, and that TensorRT cannot take as shape inputs."""
-    sources = [source for tensor in shape_operands(node) for source in deciding_inputs(tensor)]
-    return [source for source in sources if not can_be_shape_input(source)]
+    """None: any size from data can be fenced."""
+    return []
 
 
-def _runtime_shape_problems(node: Node, context: Context) -> Iterator[Problem]:
-    unusable = unusable_shape_sources(node)
-    if not unusable:
+def size_name(node: Node) -> str:
+    """As --max-length and the record spell it: the tensor of the user's model that has this size."""
+    return node.origin.proto.output[0] if node.origin.proto else node.origin.name
+
+
+def open_axes(node: Node) -> list[int]:
+    """The axes of the result whose length has no bound that TensorRT can see in the arithmetic on sizes."""
+    seen = Extents(is_hidden=_is_computed_value, is_size=lambda tensor: not values_behind(tensor))
+    shape = node.outputs[0].shape if node.op in GROWING else None
+    return [axis for axis, dim in enumerate(shape or ()) if dims.follows_data(dim) and seen.longest(node, axis) is None]
+
+
+def proved_bound(node: Node, axis: int) -> Dim | None:
+    longest = Extents().longest(node, axis)
+    return None if longest is None else dims.ceiling(longest)
+
+
+def assumed_bound(node: Node, context: Context, named_only: bool = False) -> int | None:
+    given = by_name(context.options.max_length)
+    bound: int | None = given.get(size_name(node), None if named_only else given.get(EVERY))
+    if bound is not None and bound > MAX_BOUND:
+        raise UsageError(f"--max-length can be at most {MAX_BOUND}")
+    return bound
+
+
+def _is_computed_value(tensor: Tensor) -> bool:
+    return bool(tensor.sources) and is_beyond_size_arithmetic(tensor)
+
+
+def _operand_problems(node: Node, roots: list[Tensor], context: Context) -> Iterator[Problem]:
+    unseen = open_axes(node)
+    lacks_bound = any(proved_bound(node, axis) is None for axis in unseen) and not assumed_bound(node, context)
+    give_bound = f"--max-length N, where N is the greatest length of '{size_name(node)}' that you need"
+    inputs = [source for root in roots for source in deciding_inputs(root)]
+    if any(root.is_input for root in roots) or (lacks_bound and all(map(is_short, inputs)) and _is_rtx(context)):
+        source = next((root for root in roots if root.is_input), inputs[0])
+        cause = f"the size of the result depends on the value of the {types.name(source.dtype)} input '{source.name}'"
+        advice = f"Fix it with --set {source.name}=VALUE, or give the model the sizes as an int64 input"
+        yield Problem(SHAPE_FROM_INPUT, cause, f"{advice}, or give {give_bound}." if lacks_bound else f"{advice}.")
+    elif not _is_rtx(context):
         return
-    if all(_is_short(source) for source in unusable):
-        name = unusable[0].name
-        cause = f"the size of the result depends on the value of the {types.name(unusable[0].dtype)} input '{name}'"
-        advice = f"Fix it with --set {name}=VALUE, or give the model the sizes as an int64 input."
-        yield Problem(SHAPE_FROM_INPUT, cause, advice)
-    elif not context.backend.has(DATA_SIZED_LAYERS):
+    elif lacks_bound:
+        cause = "the size of the result is computed from data, and nothing in the model bounds it"
+        yield Problem(UNBOUNDED_SIZE, cause, f"Give {give_bound}.", standard_accepts=True)
+    elif unseen or node.op in resize.OPS or (context.cautious and not all(map(is_fence, roots))):
+        cause = "the size of the result is computed from data, in a form that TensorRT-RTX may fail on"
         advice = "Use standard TensorRT, or cut the model here and pass the size to the second part."
-        cause = "the size of the result depends on computed values, which TensorRT-RTX cannot use as shapes"
         yield Problem(SHAPE_FROM_DATA, cause, advice, standard_accepts=True)
+
+
+def _is_rtx(context: Context) -> bool:
+    return not context.backend.has(DATA_SIZED_LAYERS)
+
+
+def _native_suppression_problems(node: Node, context: Context) -> Iterator[Problem]:
+    shape = node.inputs[1].shape
+    if shape is None or len(shape) != 3:
+        return
+    if not context.ranges.equal(shape[1], 1):
+        cause = "TensorRT's NMS layer orders its picks by score across the classes, and ONNX class by class"
+        yield Problem(NMS_SELECTION, cause, miscomputes=True)
+    elif not context.ranges.at_least(MAX_NATIVE_CANDIDATES, shape[2]):
+        cause = f"TensorRT's NMS layer drops all but the best {MAX_NATIVE_CANDIDATES} boxes, and there may be more"
+        yield Problem(NMS_SELECTION, cause, miscomputes=True)
+    elif node.input(4) is None:
+        cause = "without a score threshold, TensorRT's NMS layer drops the boxes whose score is not above 0"
+        yield Problem(NMS_THRESHOLD, cause, miscomputes=True)

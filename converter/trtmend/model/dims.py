@@ -32,11 +32,16 @@ _interned: weakref.WeakValueDictionary[Any, Atom] = weakref.WeakValueDictionary(
 class Atom:
     """A symbol, or an operation that polynomials cannot express."""
 
-    __slots__ = ("__weakref__", "args", "bounds", "depth", "follows_data", "kind", "name", "serial", "symbols")
+    __slots__ = (
+        "__weakref__", "args", "bounds", "defined_by", "depth", "follows_data", "kind", "most", "name", "serial",
+        "symbols",
+    )  # fmt: skip
 
     def __init__(self, kind: str, args: tuple[Dim, ...] = (), name: str = "") -> None:
         self.kind, self.args, self.name = kind, args, name
         self.follows_data = kind == "data"
+        self.most: Dim | None = None  # of a size from data: a size that it never exceeds
+        self.defined_by: Any = None  # and the tensor whose values set it
         self.serial = next(_serials)
         self.depth: int = 1 + max((atom.depth for arg in args for atom in atoms(arg)), default=0)
         self.symbols: frozenset[Atom] = frozenset().union(*map(symbols, args)) if args else frozenset([self])
@@ -87,7 +92,7 @@ class Expr:
 
     def __repr__(self) -> str:
         products = (
-            "*".join([str(factor)] * (factor != 1 or not monomial) + [str(atom) for atom in monomial])
+            "*".join(map(str, monomial if monomial and factor == 1 else (factor, *monomial)))
             for monomial, factor in self.terms.items()
         )
         return "+".join(products).replace("+-", "-")
@@ -95,6 +100,15 @@ class Expr:
 
 def unknown(kind: SymbolKind = "derived", name: str = "") -> Expr:
     return Expr({(Atom(kind, name=name),): 1})
+
+
+def from_data(defined_by: Any, most: Dim | None, name: str = "") -> Expr:
+    """A new symbol for a size that the values of a tensor set."""
+    atom = Atom("data", name=name)
+    atom.defined_by, atom.most = defined_by, most
+    if most is not None:
+        atom.bounds = (0, max(0, bounds(most)[1]))
+    return Expr({(atom,): 1})
 
 
 def stand_in(kind: SymbolKind, *parts: Dim) -> Expr:
@@ -232,7 +246,21 @@ def minimum(a: Dim, b: Dim) -> Dim:
 
 
 def _at_least(a: Dim, b: Dim) -> bool:
-    return bounds(a - b)[0] >= 0
+    return bounds(a - b)[0] >= 0 or (follows_data(b) and _exceeds_a_bound_of(a, b))
+
+
+def _exceeds_a_bound_of(a: Dim, b: Dim) -> bool:
+    """Intervals forget that a count is at most the length of its mask, and min(k, count) at most the count."""
+    for _ in range(MAX_DEPTH):
+        if (smaller := _lone_atom(b, "min")) and a in smaller.args:
+            return True
+        counted = _lone_atom(b, "data")
+        if counted is None or counted.most is None:
+            return False
+        b = counted.most
+        if bounds(a - b)[0] >= 0:
+            return True
+    return False
 
 
 def broadcast(a: Dim, b: Dim) -> Dim:
@@ -286,10 +314,59 @@ def bounds(dim: Dim, known: dict[Atom, Interval] | None = None) -> Interval:
         for atom in monomial:
             if known is not None and atom.args and atom not in known:
                 known[atom] = _INTERVALS[atom.kind](*(bounds(arg, known) for arg in atom.args))
+            elif known is not None and atom.most is not None and atom not in known:
+                known[atom] = (0, max(0, bounds(atom.most, known)[1]))
             corners = [x * y if x and y else 0 for x in term for y in (known or {}).get(atom, atom.bounds)]
             term = (min(corners), max(corners))
         low, high = low + term[0], high + term[1]
     return low, high
+
+
+def ceiling(dim: Dim) -> Dim | None:
+    """A bound of `dim` that depends on no data, if there is one."""
+    if not follows_data(dim):
+        return dim
+    total: Dim = 0
+    for monomial, factor in terms(dim).items():
+        term = _collect([(monomial, factor)])
+        if not follows_data(term):
+            total = total + term
+            continue
+        highs = [_atom_ceiling(atom) for atom in monomial if factor > 0 and atom.bounds[0] >= 0]
+        if len(found := [high for high in highs if high is not None]) == len(monomial):
+            total = total + product(found) * factor
+        elif math.isfinite(high := bounds(term)[1]):
+            total = total + int(high)
+        else:
+            return None
+    return total
+
+
+def _atom_ceiling(atom: Atom) -> Dim | None:
+    if not atom.args:
+        if atom.follows_data:
+            return None if atom.most is None else ceiling(atom.most)
+        return Expr({(atom,): 1})
+    highs = [high for high in map(ceiling, atom.args) if high is not None]
+    if atom.kind == "min" and highs:
+        return minimum(highs[0], highs[-1])
+    if len(highs) < len(atom.args):
+        return None
+    if atom.kind in ("max", "broadcast"):
+        return maximum(*highs)
+    grows_with_first = atom.kind in ("floordiv", "scaled") and isinstance(atom.args[1], int)
+    return _REBUILT[atom.kind](*highs) if grows_with_first else None
+
+
+def substitute(dim: Dim, old: Atom, new: Dim) -> Dim:
+    def of_atom(atom: Atom) -> Dim:
+        if atom is old:
+            return new
+        if not atom.args or not old.symbols <= atom.symbols:
+            return Expr({(atom,): 1})
+        return _REBUILT[atom.kind](*(substitute(arg, old, new) for arg in atom.args))
+
+    return sum((product(map(of_atom, monomial)) * factor for monomial, factor in terms(dim).items()), start=0)
 
 
 def evaluate(dim: Dim, values: dict[Atom, Any]) -> Any:
@@ -343,4 +420,15 @@ _FUNCTIONS: Mapping[str, Callable[..., Any]] = {
     "broadcast": lambda a, b: np.where(a == 1, b, a),
     "is_zero": lambda a: np.where(a == 0, 1, 0),
     "is_negative": lambda a: np.where(a < 0, 1, 0),
+}
+
+_REBUILT: Mapping[str, Callable[..., Dim]] = {
+    "floordiv": floordiv,
+    "mod": mod,
+    "scaled": lambda length, numerator, denominator: scaled(length, numerator / denominator),
+    "min": minimum,
+    "max": maximum,
+    "broadcast": broadcast,
+    "is_zero": lambda a: equal(a, 0),
+    "is_negative": lambda a: less(a, 0),
 }

@@ -12,6 +12,7 @@ from trtmend.analysis.ranges import Ranges
 from trtmend.analysis.requirements import failure_at
 from trtmend.analysis.traits import Trait, has
 from trtmend.legality.backend import Backend
+from trtmend.legality.misread.functions import misread_calls
 from trtmend.legality.opsets import adopt_opset
 from trtmend.legality.problem import IMPOSSIBLE_RANGE, Context, Problem
 from trtmend.model import dims, types
@@ -24,11 +25,13 @@ from trtmend.options import Options
 from trtmend.results import Finding
 from trtmend.rewriting.driver import Driver
 from trtmend.rewriting.exits import NeedsOpset
-from trtmend.rewriting.journal import finding
+from trtmend.rewriting.journal import Journal, finding, finding_at
 from trtmend.rewriting.rule import Rule
-from trtmend.rules import plugins
+from trtmend.rules import data_sizes, opsets, plugins
 from trtmend.rules.boundary import carry_interface
+from trtmend.rules.branch.prove import prove_condition
 from trtmend.rules.catalogue import RULES
+from trtmend.rules.data_sizes import bounds
 from trtmend.rules.plugins.rules import BY_NAME
 
 MIN_OPSET = 11  # has Range, and Slice, Pad and Resize with computed operands
@@ -76,20 +79,27 @@ def _mend_in(opset: int, model: Model, source: Model, options: Options, backend:
 
     is_quantised = any(has(node, Trait.QUANTISES) for node in graph.walk())
     context = Context(backend, profile.ranges, opset_of(source.proto), opset, options, is_quantised, cautious)
-    driver = Driver(graph, context, _rules(options))
-    driver.journal.has_changes = bool(fixed or retyped)
-    driver.run()
-    findings = [*driver.journal.findings(graph), *_impossible_shapes(graph, profile)]
+    bounds.check_names(graph, context)
+    journal = Journal()
+    inlined = [finding_at(origin, problem, "fixed", "inlined") for origin, problem in misread_calls(model.proto)]
+    journal.has_changes = bool(fixed or retyped or inlined)
+    drivers = [Driver(graph, context, rules, journal) for rules in _sweeps(graph, options)]
+    for driver in drivers:
+        driver.run()
+    max_lengths = bounds.show_excess(graph, context)
+    relies_on_ranges = any(driver.relies_on_ranges for driver in drivers)
+    findings = [*inlined, *journal.findings(graph), *_impossible_shapes(graph, profile)]
 
     changed = {name: {"from": types.name(old), "to": types.name(types.CARRIERS[old])} for name, old in retyped.items()}
     record = replace(
         recorded,
         types=recorded.types | changed,
         fixed=recorded.fixed | {name: value.tolist() for name, value in fixed.items()},
-        ranges=recorded.ranges | (_ranges_to_record(graph, profile) if driver.relies_on_ranges else {}),
+        ranges=recorded.ranges | (_ranges_to_record(graph, profile) if relies_on_ranges else {}),
+        max_lengths=recorded.max_lengths | max_lengths,
     )
     mended = Mended(model, graph, source, opset, findings, record, profile)
-    if driver.journal.has_changes:
+    if journal.has_changes:
         return replace(mended, model=mended.export().model)
     return mended if record == recorded else replace(mended, model=_with_record(model, record))
 
@@ -101,8 +111,12 @@ def _with_record(model: Model, record: Record) -> Model:
     return Model(proto, model.folder)
 
 
-def _rules(options: Options) -> list[Rule]:
-    return [*options.rules, *(rule for name in options.plugin_names for rule in BY_NAME[name]), *RULES]
+def _sweeps(graph: Graph, options: Options) -> list[list[Rule]]:
+    """The rules of each sweep over the graph."""
+    every_rule = [*options.rules, *(rule for name in options.plugin_names for rule in BY_NAME[name]), *RULES]
+    if not any(has(node, Trait.DATA_SIZED) for node in graph.walk()):
+        return [every_rule]
+    return [[*options.rules, opsets.upgrade_opset, prove_condition, *data_sizes.FIRST], every_rule]
 
 
 def _ranges_to_record(graph: Graph, profile: Profile) -> dict[str, dict[str, list[int]]]:

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
+from trtmend.analysis.data_sizes import count_sizes
+from trtmend.analysis.integer_work import integer_work
 from trtmend.legality.backend import PLUGINS
 from trtmend.pipeline.job import Job
 from trtmend.pipeline.mend import Mended, mend
@@ -13,7 +17,12 @@ def repair(job: Job, cautious: bool = False) -> tuple[Mended, Repair]:
     job.options.progress("Rewriting")
     mended = mend(job.original, job.options, job.backend, cautious)
     repaired = Repair(mended.model, mended.record, mended.findings, _plugin_notes(mended, job))
-    if job.options.precision and not repaired.blockers:
+    if repaired.blockers:
+        return mended, repaired
+    work = integer_work(mended.graph, mended.profile.ranges)
+    notes = [*repaired.notes, *work.notes]
+    repaired = replace(repaired, notes=notes, integer_share=work.share, data_sizes=count_sizes(mended.graph))
+    if job.options.precision:
         return mended, in_lower_precision(job, mended, repaired)
     return mended, repaired
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from trtmend.errors import ConversionError, UsageError
+from trtmend.errors import ConversionError, LengthNeededError, UsageError
+from trtmend.legality.data_sizes import UNBOUNDED_SIZE
 from trtmend.pipeline.building import build
 from trtmend.pipeline.job import SKIPPED, Job
 from trtmend.pipeline.machine import abilities
@@ -22,6 +23,11 @@ def run_stages(job: Job) -> Iterator[Outcome]:
     yield (outcome := replace(outcome, repair=repaired))
     if job.engine and mended.profile.missing and not repaired.blockers:
         raise UsageError(_ranges_needed(mended))
+
+    if repaired.blockers and all(blocker.code == UNBOUNDED_SIZE.name for blocker in repaired.blockers):
+        yield _without_the_rest(outcome, "a size has no bound")
+        first = repaired.blockers[0]
+        raise LengthNeededError(f"{first.op} '{first.node}': {first.cause}. {first.action}")
 
     machine = abilities(job)
     if machine.why_not_built:

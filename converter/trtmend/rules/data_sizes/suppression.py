@@ -1,0 +1,161 @@
+"""NonMaxSuppression."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from trtmend.analysis.values import integers, is_given
+from trtmend.legality.backend import DATA_SIZED_LAYERS
+from trtmend.legality.data_sizes import NMS_SELECTION, NMS_THRESHOLD
+from trtmend.legality.problem import MISSING_OPERATOR
+from trtmend.model import types
+from trtmend.model.graph import Node, Tensor
+from trtmend.rewriting.builder import Builder, Value
+from trtmend.rewriting.lowering import lowering
+from trtmend.rewriting.rule import Outcome, Site, rule
+from trtmend.rules.data_sizes.compaction import coordinates, true_positions
+from trtmend.rules.data_sizes.fence import count_true, require_top_level
+
+_LOWEST = np.finfo(np.float32).min
+_DEAD = -math.inf
+
+
+@rule("NonMaxSuppression", fixes=[NMS_THRESHOLD], action="given a score threshold that every finite score passes")
+def state_score_threshold(site: Site) -> Outcome:
+    """NMS(boxes, scores, k, iou) = NMS(boxes, scores, k, iou, -∞)"""
+    b = site.b
+    given = [b.value(tensor) if (tensor := site.node.input(position)) else None for position in range(4)]
+    defaults = [None, None, b.constant([0]), b.constant([0.0])]
+    operands = [default if x is None else x for x, default in zip(given, defaults, strict=True)]
+    return b.like(site.node, [*(x for x in operands if x is not None), b.constant([_DEAD])])
+
+
+@lowering(
+    "NonMaxSuppression",
+    fixes=[MISSING_OPERATOR, NMS_SELECTION],
+    action="computed by a Loop that picks the best box that is left, and drops those that overlap it",
+)
+def suppress_in_a_loop(
+    b: Builder,
+    boxes: Value,
+    scores: Value,
+    limit: Value | None = None,
+    overlap: Value | None = None,
+    threshold: Value | None = None,
+    *,
+    center_point_box: int,
+    site: Site,
+) -> Value:
+    """NMS = while a box is left: pick argmax(score); drop it, and each box whose IoU with it is above the threshold"""
+    require_top_level(site)
+    limit = b.constant(0) if limit is None else b.scalar(limit)
+    batches, classes, candidates = b.dims(scores)
+    stated = [_rows_read(site.node.outputs[0]), math.inf if limit.constant is None else int(limit.constant)]
+    most = site.ranges.bounds(scores.shape[2])[1]
+    slots = b.constant(max(int(min(stated)), 1)) if min(stated) < min(most, 1 << 16) else b.maximum(candidates, 1)
+    is_limited = limit.constant is None or not 0 < int(limit.constant) < 1 << 16 or min(stated) >= most
+    picks = _picks(
+        b,
+        _edges(b, boxes, bool(center_point_box)),
+        _live_scores(b, scores, threshold),
+        b.constant(0.0) if overlap is None else b.scalar(overlap),
+        slots,
+    )
+    is_picked = picks > 0
+    if is_limited:
+        is_picked = is_picked & (b.arange(slots) < limit)
+    total = b.product([batches, classes, slots])
+    picks, is_picked = b.reshape(picks, [total]), b.reshape(is_picked, [total])
+    if scores.shape[:2] == (1, 1) and not site.context.backend.has(DATA_SIZED_LAYERS):
+        rows = b.pad(b.unsqueeze(picks - 1, 1), 1, 2, 0)
+        return b.slice(rows, 0, count_true(b, is_picked))
+    found = true_positions(b, is_picked)
+    groups = coordinates(b, found / slots, [batches, classes])
+    return b.transpose(b.concat([groups, b.unsqueeze(b.gather(picks, found) - 1, 0)]), [1, 0])
+
+
+def _live_scores(b: Builder, scores: Value, threshold: Value | None) -> Value:
+    """With a dead box in front, which ArgMax picks when no other is left."""
+    if threshold is None:
+        # -∞ is a score like any other here, so the two lowest ones move up to make room for the dead.
+        lifted = b.where(b.equal(scores, _LOWEST), np.nextafter(_LOWEST, np.float32(0)), scores)
+        live = b.where(b.equal(scores, scores), b.maximum(lifted, _LOWEST), _DEAD)
+    else:
+        live = b.where(scores > b.scalar(threshold), scores, _DEAD)
+    return _after_a_dead_box(b, live, _DEAD)
+
+
+def _after_a_dead_box(b: Builder, x: Value, fill: float) -> Value:
+    return b.concat([b.full([*b.dims(x)[:-1], 1], fill, types.FLOAT), x], x.rank - 1)
+
+
+def _edges(b: Builder, boxes: Value, is_centred: bool) -> Value:
+    """[5, batches, 1 + boxes]: the two high edges, the two low ones negated, and the area."""
+    columns = b.transpose(boxes, [2, 0, 1])
+    first, second = b.slice(columns, 0, 2), b.slice(columns, 2, 4)
+    if is_centred:
+        low, high = first - second / 2, first + second / 2
+    else:
+        is_in_order = first < second
+        low, high = b.where(is_in_order, first, second), b.where(is_in_order, second, first)
+    sides = high - low
+    area = abs(b.slice(sides, 0, 1) * b.slice(sides, 1, 2))
+    return _after_a_dead_box(b, b.concat([high, -low, area]), 0)
+
+
+def _picks(b: Builder, table: Value, scores: Value, overlap: Value, slots: Value) -> Value:
+    """[batches, classes, slots]: 1 + the index of each pick, and then zeros. All the classes pick at once."""
+    batches, classes, length = b.dims(scores)
+    edges, areas = b.unsqueeze(b.slice(table, 0, 4), 2), b.unsqueeze(b.gather(table, 4), 1)
+    edge_list, area_list = b.reshape(edges, [4, batches * length]), b.reshape(areas, [batches * length])
+    offsets = 0 if scores.shape[0] == 1 else b.unsqueeze(b.arange(batches) * length, 1, 2)
+    numbers, dead = b.arange(slots), b.full([batches, classes, 1], _DEAD, types.FLOAT)
+    is_single = scores.shape[:2] == (1, 1)
+
+    def pick(number: Value, live: Value, picks: Value) -> list[Value]:
+        best = b.op("ArgMax", live, axis=2)
+        place = best + offsets
+        shared = b.op("Min", edges, b.gather(edge_list, place, 1))
+        height, width = (b.gather(shared, side) + b.gather(shared, side + 2) for side in (0, 1))
+        both = b.op("Relu", height) * width  # not above 0 unless the boxes meet
+        is_covered = both / (b.gather(area_list, place) + areas - both) > overlap
+        live = b.op("ScatterElements", b.where(is_covered, _DEAD, live), best, dead, axis=2)
+        latest = b.scalar(best) if is_single else b.op("ReduceMax", best, keepdims=0)
+        return [latest > 0, live, b.where(b.equal(numbers, number), best, picks)]
+
+    return b.loop(slots, b.constant(True), [scores, b.full([batches, classes, slots], 0, types.INT64)], pick)[1]
+
+
+def _rows_read(rows: Tensor) -> float:
+    """How many of the first rows matter, where all readers end in a Slice of them."""
+    if rows.exits:
+        return math.inf
+    return max((_rows_read_by(node, rows) for node in rows.consumers), default=0)
+
+
+def _rows_read_by(node: Node, rows: Tensor) -> float:
+    result = node.outputs[0]
+    if node.domain or node.inputs.count(rows) > 1 or not rows.shape or not result.shape:
+        return math.inf
+    if node.op == "Slice" and node.inputs[0] is rows and (cut := _slice_of_rows(node, len(rows.shape))) is not None:
+        return min(cut, _rows_read(result))
+    keeps_rows = node.op in ("Cast", "Identity", "Squeeze", "Unsqueeze", "Flatten", "Reshape")
+    if node.op == "Gather":
+        axis = node.attrs.get("axis", 0) % (node.inputs[0].rank or 1)
+        keeps_rows = axis > 0 if node.inputs[0] is rows else axis == 0
+    return _rows_read(result) if keeps_rows and result.shape[0] == rows.shape[0] else math.inf
+
+
+def _slice_of_rows(node: Node, rank: int) -> float | None:
+    """The end of a Slice along axis 0, if it counts from the front."""
+    starts, ends = integers(node, 1, "starts"), integers(node, 2, "ends")
+    axes = integers(node, 3, "axes") if is_given(node, 3, "axes") else range(len(starts or ()))
+    steps = integers(node, 4) if is_given(node, 4) else [1] * len(starts or ())
+    if starts is None or ends is None or axes is None or steps is None:
+        return None
+    for axis, start, end, step in zip(axes, starts, ends, steps, strict=False):
+        if axis % rank == 0:
+            return end if start == 0 and end >= 0 and step == 1 else None
+    return math.inf
