@@ -79,3 +79,12 @@ def nearest_index(math: Arithmetic, rounding: str, x: Any, scale: Any) -> Any:
     if rounding == "round_prefer_ceil":
         return math.where(past_half < -TIE_MARGIN, below, below + 1)
     return math.where(past_half > TIE_MARGIN, below + 1, below)
+
+
+def filter_weight(math: Arithmetic, mode: str, a: Any, distance: Any) -> Any:
+    """Of a pixel at this distance, for linear interpolation, or for cubic with the coefficient `a`."""
+    if mode == "linear":
+        return math.maximum(1 - distance, 0)
+    near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
+    far = (((distance - 5) * distance + 8) * distance - 4) * a
+    return math.where(distance < 1, near, math.where(distance < 2, far, 0))

@@ -9,8 +9,6 @@ from trtmend.analysis.conditionals import CONDITIONAL
 from trtmend.analysis.ranges import value_at
 from trtmend.analysis.resize import Axis, Form
 from trtmend.analysis.traits import ELEMENTWISE
-from trtmend.legality.backend import DATA_SIZED_LAYERS
-from trtmend.legality.data_sizes import unusable_shape_sources
 from trtmend.legality.nearest import picks_same_pixels
 from trtmend.legality.opsets import OLD_OPSET
 from trtmend.legality.problem import Code, Context, Problem
@@ -49,8 +47,6 @@ def problems(node: Node, context: Context) -> Iterator[Problem]:
     if form.dtype not in NATIVE_TYPES:
         yield Problem(RESIZE_TYPE, f"TensorRT's Resize does not take {types.name(form.dtype)} data")
     yield from _axis_problems(node, form, context)
-    if not context.backend.has(DATA_SIZED_LAYERS) and unusable_shape_sources(node):
-        return  # reported once, as a shape that no engine can have
     if form.scales is not None and not all(maps_by_ratio(form, axis, context) for axis in form.axes):
         cause = (
             "TensorRT maps coordinates by the ratio of the lengths, not by scales, and length x scale may not be whole"

@@ -31,11 +31,10 @@ def inline_function_body(site: Site) -> Replacement:
 
 
 def inlined_body(site: Site) -> Replacement:
-    """Declines, with no reason to report, if the standard has no body for the operator."""
     b, node = site.b, site.node
     schema = None if node.domain or node.bodies else find_schema(node.op, node.opset)
     if schema is None or not (schema.has_function or schema.has_context_dependent_function):
-        raise Declined
+        raise Declined("ONNX does not define it in terms of other operators")
     call = node_proto(node)
     given = {attribute.name for attribute in call.attribute}
     defaults = [a.default_value for name, a in schema.attributes.items() if a.default_value.type and name not in given]

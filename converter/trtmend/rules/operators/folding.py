@@ -27,12 +27,12 @@ def fold_constant_node(site: Site) -> Replacement:
     """op(constants) = its result, as a constant"""
     node = site.node
     inputs, outputs = ([tensor for tensor in tensors if tensor.name] for tensors in (node.inputs, node.outputs))
-    if node.domain or node.bodies or has(node, Trait.RANDOM, Trait.QUANTISES) or node.op == "Dropout":
-        raise Declined
-    if not all(tensor.is_constant for tensor in inputs):
-        raise Declined
+    if not all(tensor.is_constant for tensor in inputs) or has(node, Trait.RANDOM) or node.op == "Dropout":
+        raise Declined("its result is no constant")
+    if node.domain or node.bodies or has(node, Trait.QUANTISES):
+        raise Declined("it is not computed ahead, being quantised, outside the standard or a subgraph")
     if any(tensor.is_sequence or tensor.dtype not in types.PLAIN for tensor in outputs):
-        raise Declined
+        raise Declined("its result is no tensor of numbers")
     allowed = max(MAX_FOLDED_ELEMENTS, sum(math.prod(tensor.static_shape or ()) for tensor in inputs))
     if any(math.prod(size for size in tensor.shape or () if isinstance(size, int)) > allowed for tensor in outputs):
         raise Declined(f"its result would be a constant of more than {allowed:,} elements")

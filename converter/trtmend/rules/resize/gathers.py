@@ -7,7 +7,7 @@ would grow with the square of its side, lose precision under TF32, and spread on
 from __future__ import annotations
 
 from trtmend.analysis import resize
-from trtmend.analysis.coordinates import nearest_index
+from trtmend.analysis.coordinates import filter_weight, nearest_index
 from trtmend.analysis.resize import Form
 from trtmend.legality import resize as limits
 from trtmend.model import types
@@ -38,7 +38,7 @@ def resize_by_gathers(site: Site) -> Outcome:
     for position, sampling in enumerate(samplings):
         if position and form.antialias and data.dtype in types.INTEGERS and form.follows_onnxruntime:
             y = rounded(y, data.dtype)  # ONNX Runtime stores each pass in the type of the image
-        y = _interpolate(b, y, form, sampling)
+        y = interpolate(b, y, form, sampling)
     return as_type(_extrapolate(b, y, form, samplings), data.dtype, form)
 
 
@@ -46,7 +46,7 @@ def _within(b: Builder, positions: Value, sampling: Sampling) -> Value:
     return b.clip(positions, 0, sampling.length.cast(types.FLOAT) - 1).cast(types.INT32)
 
 
-def _interpolate(b: Builder, data: Value, form: Form, sampling: Sampling) -> Value:
+def interpolate(b: Builder, data: Value, form: Form, sampling: Sampling) -> Value:
     axis, radius = sampling.index, _RADIUS[form.mode]
     shrink = b.minimum(sampling.scale, 1) if form.antialias else b.constant(1, types.FLOAT)
     count = b.ceil(2 * radius / shrink).cast(types.INT64)
@@ -54,7 +54,7 @@ def _interpolate(b: Builder, data: Value, form: Form, sampling: Sampling) -> Val
         shrink = b.where(sampling.copied, 1, shrink)  # after the count: TensorRT takes no Where on floats in a shape
     x = b.along("Unsqueeze", sampling.x, [1])
     taps = b.floor(x - radius / shrink) + 1 + b.arange(count).cast(types.FLOAT)
-    weights = _kernel(b, form, b.op("Abs", (taps - x) * shrink))
+    weights = filter_weight(b, form.mode, form.cubic_a, b.op("Abs", (taps - x) * shrink))
     if form.exclude_outside:
         weights = b.where((taps < 0) | (taps > sampling.length.cast(types.FLOAT) - 1), 0, weights)
     if form.exclude_outside or form.antialias:
@@ -63,15 +63,6 @@ def _interpolate(b: Builder, data: Value, form: Form, sampling: Sampling) -> Val
     weights = b.along("Unsqueeze", weights, range(2, data.rank - axis + 1))
     windows = b.gather(data, _within(b, taps, sampling), axis)
     return b.along("ReduceSum", windows * weights, [axis + 1], keepdims=0)
-
-
-def _kernel(b: Builder, form: Form, distance: Value) -> Value:
-    if form.mode == "linear":
-        return b.maximum(1 - distance, 0)
-    a = form.cubic_a
-    near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
-    far = (((distance - 5) * distance + 8) * distance - 4) * a
-    return b.where(distance < 1, near, b.where(distance < 2, far, 0))
 
 
 def _extrapolate(b: Builder, y: Value, form: Form, samplings: list[Sampling]) -> Value:

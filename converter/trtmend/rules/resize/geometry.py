@@ -8,8 +8,6 @@ from dataclasses import dataclass
 from trtmend.analysis import resize
 from trtmend.analysis.coordinates import source_coordinates
 from trtmend.analysis.resize import Axis, Form
-from trtmend.legality.backend import DATA_SIZED_LAYERS
-from trtmend.legality.data_sizes import unusable_shape_sources
 from trtmend.model import types
 from trtmend.model.graph import Tensor
 from trtmend.rewriting.builder import Value
@@ -33,8 +31,6 @@ class Geometry:
         form = resize.describe(site.node)
         if form is None:
             raise Declined("the rank of its input is not known")
-        if not site.context.backend.has(DATA_SIZED_LAYERS) and unusable_shape_sources(site.node):
-            raise Declined("the size of its result depends on values")
         self.form: Form = form
         self.b, self.data = site.b, site.inputs[0]
         if self.data.tensor.shape is None:

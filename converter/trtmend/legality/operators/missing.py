@@ -7,11 +7,8 @@ from collections.abc import Iterator
 from trtmend.analysis.schemas import NEWEST_OPSET, find_schema
 from trtmend.analysis.traits import Trait, kinds_with
 from trtmend.legality.backend import ALWAYS, Feature
-from trtmend.legality.problem import MISSING_OPERATOR, Code, Context, Problem
+from trtmend.legality.problem import MISSING_OPERATOR, Context, Problem
 from trtmend.model.graph import Node
-
-STFT = Code("stft")
-UNSUPPORTED_FORM = Code("unsupported-form")
 
 # What the parser has is listed, not what it lacks, so that an operator of a future opset counts as missing.
 _IN_EVERY_PARSER = """
@@ -43,9 +40,7 @@ JUDGED_ELSEWHERE = kinds_with(Trait.SEQUENCE, Trait.QUANTISES, Trait.DATA_SIZED)
 def problems(node: Node, context: Context) -> Iterator[Problem]:
     if _is_missing(node, context):
         advice = "Export without it, or compute it outside the engine."
-        yield Problem(MISSING_OPERATOR, f"TensorRT has no {node.op}", advice)
-    elif node.op == "STFT" and not _is_plain_stft(node):
-        yield Problem(STFT, "TensorRT's STFT needs a real signal, and a constant step, length and window")
+        yield Problem(MISSING_OPERATOR, f"{_lacking(node, context)} has no {node.op}", advice)
 
 
 def _is_missing(node: Node, context: Context) -> bool:
@@ -55,7 +50,6 @@ def _is_missing(node: Node, context: Context) -> bool:
     return find_schema(node.op, NEWEST_OPSET) is not None
 
 
-def _is_plain_stft(node: Node) -> bool:
-    shape = node.inputs[0].shape
-    is_complex = shape is not None and len(shape) == 3 and shape[2] != 1
-    return not is_complex and all(tensor.is_constant for tensor in node.inputs[1:] if tensor.name)
+def _lacking(node: Node, context: Context) -> str:
+    first = PARSED.get(node.op, Feature()).tensorrt
+    return f"{context.backend.title} before {'.'.join(map(str, first))}" if first else "TensorRT"

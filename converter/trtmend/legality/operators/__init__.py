@@ -1,0 +1,18 @@
+"""Operators of the standard that TensorRT lacks, wholly or in some forms."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from trtmend.legality.operators import forms, missing, operands
+from trtmend.legality.operators.forms import STFT, UNSUPPORTED_FORM
+from trtmend.legality.operators.missing import JUDGED_ELSEWHERE, PARSED
+from trtmend.legality.problem import Context, Problem
+from trtmend.model.graph import Node
+
+__all__ = ["JUDGED_ELSEWHERE", "PARSED", "STFT", "UNSUPPORTED_FORM", "problems"]
+
+
+def problems(node: Node, context: Context) -> Iterator[Problem]:
+    for check in (missing, forms, operands):
+        yield from check.problems(node, context)

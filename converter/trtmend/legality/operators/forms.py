@@ -1,0 +1,219 @@
+"""Forms that TensorRT refuses, of operators that it has."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from trtmend.analysis.conditionals import deciding_inputs
+from trtmend.analysis.traits import Trait, kinds_with
+from trtmend.analysis.values import single_element
+from trtmend.legality.backend import ALWAYS, Feature
+from trtmend.legality.problem import Code, Context, Problem
+from trtmend.model import dims, types
+from trtmend.model.dims import Dim
+from trtmend.model.graph import Node, Tensor
+
+STFT = Code("stft")
+TOP_K_LIMIT = Code("top-k-limit")
+UNSUPPORTED_FORM = Code("unsupported-form")
+
+MAX_TOP_K = 3840
+MAX_WINDOW = 99_999  # elements, over one or two axes
+MAX_LRN_WINDOW = 15
+SCATTER_REDUCTIONS = Feature(tensorrt=ALWAYS)
+VOLUME_SAMPLING = Feature(tensorrt=(11, 2), rtx=ALWAYS)
+
+_ADVICE = "Export without it, or compute it outside the engine."
+
+
+def problems(node: Node, context: Context) -> Iterator[Problem]:
+    if node.op == "STFT" and not _is_plain_stft(node):
+        yield Problem(STFT, "TensorRT's STFT needs a real signal, and a constant step, length and window", _ADVICE)
+    elif node.op == "TopK" and MAX_TOP_K < (most := most_taken(node, context)) < math.inf:
+        # A K that varies is checked only at the opt shape, so the engine may build, and fail when it is used.
+        varies = not isinstance(count_taken(node), int)
+        cause = f"TensorRT's TopK takes at most {MAX_TOP_K:,} elements, and K {'reaches' if varies else 'is'} {most:,}"
+        yield Problem(TOP_K_LIMIT, cause, f"Keep K at {MAX_TOP_K:,} or below.", miscomputes=varies)
+    elif node.op in _CAUSES and (cause := _CAUSES[node.op](node, context)):
+        yield Problem(UNSUPPORTED_FORM, cause, _ADVICE)
+
+
+def _is_plain_stft(node: Node) -> bool:
+    shape = node.inputs[0].shape
+    is_complex = shape is not None and len(shape) == 3 and shape[2] != 1
+    return not is_complex and all(tensor.is_constant for tensor in node.inputs[1:] if tensor.name)
+
+
+def count_taken(node: Node) -> Dim:
+    return int(node.attrs["k"]) if "k" in node.attrs else single_element(node.input(1))
+
+
+def most_taken(node: Node, context: Context) -> float:
+    """The largest K of a TopK within the ranges; infinite if nothing bounds it."""
+    shape, operand = node.inputs[0].shape, node.input(1)
+    sizes = [count_taken(node), *([shape[node.attrs.get("axis", -1) % len(shape)]] if shape else [])]
+    if any(dims.bounds(size)[1] <= MAX_TOP_K for size in sizes):
+        return MAX_TOP_K
+    bounds = [bound for size in sizes if (bound := context.ranges.most(size)) is not None]
+    if operand and (name := _input_behind(operand)) in context.options.shape_values:
+        bounds.append(int(np.max(context.options.shape_values[name][2])))
+    return min(bounds, default=math.inf)
+
+
+def _input_behind(tensor: Tensor) -> str:
+    """The name of the model's input that holds this very number."""
+    while tensor.producer and tensor.producer.kind in ("Reshape", "Unsqueeze", "Squeeze", "Cast", "Identity"):
+        tensor = tensor.producer.inputs[0]
+    return tensor.name if tensor.is_input else ""
+
+
+def _scatter(node: Node, context: Context) -> str:
+    reduction = node.attrs.get("reduction", "none")
+    if reduction == "none":
+        pairs = zip(node.inputs[0].shape or (), node.inputs[1].shape or (), strict=False)
+        is_longer = any(isinstance(own, int) and isinstance(given, int) and given > own for own, given in pairs)
+        is_refused = is_longer and node.op == "ScatterElements"
+        return "TensorRT's ScatterElements takes no more indices than the data has places" if is_refused else ""
+    is_native = node.op == "ScatterElements" and reduction != "mean" and node.inputs[0].dtype != types.BOOL
+    if is_native and context.backend.has(SCATTER_REDUCTIONS):
+        return ""
+    return f"{context.backend.title}'s {node.op} has no reduction '{reduction}'"
+
+
+def _pool(node: Node, context: Context) -> str:
+    kernel = node.attrs.get("kernel_shape", [])
+    if node.op == "MaxPool" and any(tensor.name for tensor in node.outputs[1:]):
+        return "TensorRT's MaxPool gives no indices"
+    if any(dilation != 1 for dilation in node.attrs.get("dilations", [])):
+        return f"TensorRT's {node.op} has no dilations"
+    if node.attrs.get("p", 2) not in (1, 2):
+        return "TensorRT's LpPool takes only p = 1 and p = 2"
+    if len(kernel) > 3 or (len(kernel) == 1 and node.op == "LpPool"):
+        return f"TensorRT has no {len(kernel)}-D {node.op}"
+    if len(kernel) < 3 and math.prod(kernel) > MAX_WINDOW:
+        return f"TensorRT pools at most {MAX_WINDOW:,} elements, and this window has {math.prod(kernel):,}"
+    return ""
+
+
+def _convolution(node: Node, context: Context) -> str:
+    data, weights = node.inputs[0].shape or (), node.inputs[1].shape or ()
+    if len(weights) > 5:
+        return f"TensorRT has no {len(weights) - 2}-D {node.op}"
+    if any(_varies(size) for size in weights):
+        return f"TensorRT's {node.op} needs a fixed number and size of kernels"
+    if node.op == "ConvTranspose" and any(_varies(size) for size in data[1:2]):
+        return "TensorRT's ConvTranspose needs a fixed number of channels"
+    return ""
+
+
+def _varies(size: Dim) -> bool:
+    """A size that is merely unknown here may be plain to TensorRT; one that follows the inputs is not."""
+    return isinstance(size, dims.Expr) and (dims.follows_data(size) or not dims.depends_on(size, "derived"))
+
+
+def _einsum(node: Node, context: Context) -> str:
+    equation = node.attrs["equation"].replace(" ", "")
+    if node.inputs[0].dtype in types.INTEGERS:
+        return "TensorRT's Einsum takes no integers"
+    if equation != equation.lower():
+        return "TensorRT's Einsum takes no upper-case letters"
+    terms = zip(equation.partition("->")[0].split(","), node.inputs, strict=False)
+    if len({x.rank - len(term) for term, x in terms if "..." in term and x.rank is not None}) > 1:
+        return "TensorRT's Einsum needs its ellipses to stand for equally many axes"
+    return ""
+
+
+def _product(node: Node, context: Context) -> str:
+    if node.inputs[0].dtype in types.INTEGERS:
+        return f"TensorRT's {node.op} takes no integers"
+    is_refused = node.op == "Gemm" and node.opset >= 29 and node.inputs[0].rank not in (2, None)
+    return "TensorRT's Gemm takes only matrices" if is_refused else ""
+
+
+def _of_a_vector(node: Node, context: Context) -> str:
+    is_refused = node.inputs[0].rank == 1 and (node.opset >= 13 or node.op.startswith("Arg"))
+    return f"TensorRT's {node.op} needs at least two axes" if is_refused else ""
+
+
+def _hardmax(node: Node, context: Context) -> str:
+    shape = node.inputs[0].shape or ()
+    axis = node.attrs.get("axis", -1 if node.opset >= 13 else 1) % max(len(shape), 1)
+    if any(_varies(size) for size in (shape[axis : axis + 1] if node.opset >= 13 else shape[axis:])):
+        return "TensorRT's Hardmax needs a fixed length along its axis"
+    return _of_a_vector(node, context)
+
+
+def _one_hot(node: Node, context: Context) -> str:
+    depth = node.inputs[1]
+    varies = bool(deciding_inputs(depth)) or (depth.elements is not None and _varies(single_element(depth)))
+    return "TensorRT's OneHot needs a constant depth" if varies else ""
+
+
+def _eye(node: Node, context: Context) -> str:
+    varies = any(_varies(size) for size in node.inputs[0].shape or ())
+    return "TensorRT's EyeLike needs fixed sizes" if varies else ""
+
+
+def _response_normalisation(node: Node, context: Context) -> str:
+    if node.attrs["size"] % 2 == 0 or node.attrs["size"] > MAX_LRN_WINDOW:
+        return f"TensorRT's LRN needs an odd size of at most {MAX_LRN_WINDOW}"
+    return "TensorRT's LRN needs at least four axes" if (node.inputs[0].rank or 4) < 4 else ""
+
+
+def _batch_normalisation(node: Node, context: Context) -> str:
+    return "TensorRT's BatchNormalization has no training mode" if node.attrs.get("training_mode") else ""
+
+
+def _group_normalisation(node: Node, context: Context) -> str:
+    return f"TensorRT's {node.op} needs at least three axes" if node.inputs[0].rank == 2 else ""
+
+
+def _grid_sample(node: Node, context: Context) -> str:
+    rank = node.inputs[0].rank or 4
+    is_native = rank == 4 or (rank == 5 and context.backend.has(VOLUME_SAMPLING))
+    return "" if is_native else f"this {context.backend.title} has no GridSample over {rank - 2}-D data"
+
+
+def _dropout(node: Node, context: Context) -> str:
+    mode = node.input(2)
+    may_train = mode is not None and (mode.constant is None or bool(mode.constant))
+    return "TensorRT's Dropout has no training mode" if may_train else ""
+
+
+def _scan(node: Node, context: Context) -> str:
+    axes = [*node.attrs.get("scan_input_axes", []), *node.attrs.get("scan_output_axes", [])]
+    return "TensorRT's Scan takes no negative axes" if min(axes, default=0) < 0 else ""
+
+
+def _slice(node: Node, context: Context) -> str:
+    if node.opset < 10:
+        return ""
+    starts, steps = node.inputs[1].static_shape, node.input(4)
+    if node.input(3) is None and starts and node.inputs[0].rank not in (None, starts[0]):
+        return "TensorRT's Slice needs its axes named, unless it cuts them all"
+    if steps and steps.constant is not None and any(abs(int(step)) >= 1 << 31 for step in steps.constant.flat):
+        return "TensorRT's Slice takes no step beyond int32"
+    return ""
+
+
+_CAUSES: dict[str, Callable[[Node, Context], str]] = {
+    **dict.fromkeys(("ScatterElements", "ScatterND"), _scatter),
+    **dict.fromkeys(kinds_with(Trait.POOLS), _pool),
+    **dict.fromkeys(("Conv", "ConvTranspose"), _convolution),
+    **dict.fromkeys(("MatMul", "Gemm"), _product),
+    **dict.fromkeys(("ArgMax", "ArgMin", "Softmax", "LogSoftmax"), _of_a_vector),
+    "BatchNormalization": _batch_normalisation,
+    "Dropout": _dropout,
+    "Einsum": _einsum,
+    "EyeLike": _eye,
+    "GridSample": _grid_sample,
+    "GroupNormalization": _group_normalisation,
+    "Hardmax": _hardmax,
+    "LRN": _response_normalisation,
+    "OneHot": _one_hot,
+    "Scan": _scan,
+    "Slice": _slice,
+}

@@ -1,0 +1,59 @@
+"""Small steps that several of these lowerings take."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from trtmend.model import types
+from trtmend.model.dims import Dim
+from trtmend.rewriting.builder import Builder, Value
+from trtmend.rewriting.exits import Declined
+from trtmend.rewriting.rule import Site
+
+
+def bound_of(site: Site, size: Dim, what: str) -> int:
+    """For a lowering whose number of steps grows with a size."""
+    bound = site.ranges.most(size)
+    if bound is None:
+        raise Declined(f"{what} has no bound, which shape ranges (--dim) would give")
+    return bound
+
+
+def ceil_div(size: Value, divisor: Value | int) -> Value:
+    return (size + divisor - 1) / divisor
+
+
+def floor_div(x: Value, divisor: Value | int) -> Value:
+    """For a positive divisor. ONNX's Div rounds towards zero."""
+    quotient = x / divisor
+    return quotient - (x < quotient * divisor).cast(x.dtype)
+
+
+def padded_to(b: Builder, x: Value, axis: int, length: Value, fill: float = 0) -> Value:
+    missing = length - b.dim(x, axis)
+    return x if missing.constant == 0 else b.pad(x, axis, 0, missing, fill)
+
+
+def every(b: Builder, x: Value, start: Value | int, end: Value | int, step: int, axis: int) -> Value:
+    return b.op("Slice", x, b.vector([start]), b.vector([end]), [axis], [step])
+
+
+def zeros(b: Builder, sizes: Sequence[Value | int], dtype: int) -> Value:
+    """As a node, since a folded `b.full` would be stored in the file."""
+    return b.value(b.make("Expand", [b.constant(0, dtype).tensor, b.vector(sizes).tensor], 1, {}).outputs[0])
+
+
+def column(b: Builder, x: Value, trailing: int = 1) -> Value:
+    """With axes of length 1 appended."""
+    return b.unsqueeze(x, *range(x.rank, x.rank + trailing))
+
+
+def at_least_float(x: Value) -> Value:
+    return x.cast(types.FLOAT) if x.dtype in (types.FLOAT16, types.BFLOAT16) else x
+
+
+def in_computing_type(x: Value) -> Value:
+    """In float32, int32 or int64, whichever holds its values."""
+    if x.dtype in types.FLOATS:
+        return x.cast(types.FLOAT)
+    return x.cast(types.INT64 if x.dtype in (types.INT64, types.UINT32, types.UINT64) else types.INT32)

@@ -1,0 +1,60 @@
+"""GridSample over any number of axes, and of any type."""
+
+from __future__ import annotations
+
+import itertools
+
+from trtmend.legality.operators import UNSUPPORTED_FORM
+from trtmend.legality.operators.operands import OPERAND_TYPE
+from trtmend.model import types
+from trtmend.rewriting.builder import Builder, Value
+from trtmend.rewriting.exits import Declined
+from trtmend.rewriting.lowering import lowering
+from trtmend.rules.operators.common import in_computing_type
+
+Tap = tuple[Value, Value]  # a position along one axis, and its weight
+
+
+@lowering("GridSample", fixes=[UNSUPPORTED_FORM, OPERAND_TYPE], action="computed from gathered corners")
+def sample_by_gathers(b: Builder, x: Value, grid: Value, *, align_corners: int, mode: str, padding_mode: str) -> Value:
+    """GridSample(x, grid) = Σ weight · x[corner] over the corners of each point's cell; nearest has one corner"""
+    is_nearest = mode == "nearest"
+    if not is_nearest and (mode.removeprefix("bi") != "linear" or x.dtype not in types.FLOATS):
+        raise Declined(f"no form is known for {mode} sampling of {types.name(x.dtype)}")
+    (batch, channels, *lengths), (_, *counts, _) = b.dims(x), b.dims(grid)
+    points = b.reshape(grid.cast(types.FLOAT), [batch, b.product(counts), len(lengths)])
+    # With the channels last, each gather copies whole rows.
+    volume = b.product(lengths)
+    rows = b.transpose(b.reshape(in_computing_type(x), [batch, channels, volume]), [0, 2, 1])
+    rows = b.pad(b.reshape(rows, [batch * volume, channels]), 0, 0, 1)
+    taps = []
+    for axis, length in enumerate(lengths):
+        position = _position(b, b.gather(points, len(lengths) - 1 - axis, 2), length, align_corners, padding_mode)
+        below = b.floor(position)
+        linear = [(below, below + 1.0 - position), (below + 1.0, position - below)]
+        taps.append([(b.op("Round", position), b.constant(1.0))] if is_nearest else linear)
+    terms = [_corner(b, rows, corner, batch, lengths) for corner in itertools.product(*taps)]
+    y = b.transpose(sum(terms[1:], terms[0]), [0, 2, 1])
+    return b.reshape(y, [batch, channels, *counts]).cast(x.dtype)
+
+
+def _position(b: Builder, coordinate: Value, length: Value, align_corners: int, padding_mode: str) -> Value:
+    size = length.cast(types.FLOAT)
+    position = (coordinate + 1.0) / 2.0 * (size - 1.0) if align_corners else ((coordinate + 1.0) * size - 1.0) / 2.0
+    if padding_mode == "zeros":
+        return b.clip(position, -2.0, size + 1.0)
+    if padding_mode == "reflection":
+        low, span = (0.0, b.maximum(size - 1.0, 1.0)) if align_corners else (-0.5, size)
+        folded = position - b.floor((position - low) / (span * 2.0)) * (span * 2.0)
+        position = b.minimum(folded, (span + low) * 2.0 - folded)
+    return b.clip(position, 0.0, size - 1.0)
+
+
+def _corner(b: Builder, rows: Value, corner: tuple[Tap, ...], batch: Value, lengths: list[Value]) -> Value:
+    """A corner outside the data reads the last row, which is zeros."""
+    row, inside, weight = b.unsqueeze(b.arange(batch), 1), b.constant(True), b.constant(1.0)
+    for (position, share), length in zip(corner, lengths, strict=True):
+        index = position.cast(types.INT64)
+        row, inside, weight = row * length + index, inside & (index > -1) & (index < length), weight * share
+    values = b.gather(rows, b.where(inside, row, b.dim(rows, 0) - 1))
+    return values if weight.constant is not None else values * b.unsqueeze(weight, 2)

@@ -1,0 +1,129 @@
+"""Pooling, one axis at a time, and its inverse."""
+
+from __future__ import annotations
+
+import math
+
+from trtmend.legality.operators import UNSUPPORTED_FORM
+from trtmend.legality.operators.forms import MAX_WINDOW
+from trtmend.model import dims, types
+from trtmend.rewriting.builder import Builder, Value
+from trtmend.rewriting.exits import Declined
+from trtmend.rewriting.lowering import lowering
+from trtmend.rewriting.rule import Outcome, Replacement, Site, rule
+from trtmend.rules.operators.common import bound_of, ceil_div, column, every, zeros
+from trtmend.rules.operators.scatter import scattered_rows
+from trtmend.rules.operators.windows import Windows, steps_of, windows_of
+
+
+@rule("MaxPool", "AveragePool", "LpPool", fixes=[UNSUPPORTED_FORM], action="pooled one axis at a time")
+def pool_by_axes(site: Site) -> Outcome:
+    """pool(x) = pool along each axis in turn, where dilation d is a plain pool down the axis folded in rows of d"""
+    b, node, [x] = site.b, site.node, site.inputs
+    axes, y = _windows(site), x.cast(types.FLOAT)
+    if node.op == "MaxPool":
+        if any(tensor.consumers or tensor.exits for tensor in node.outputs[1:] if tensor.name):
+            raise Declined("its indices are used")
+        return Replacement({node.outputs[0]: _pooled(b, "MaxPool", y, axes).cast(x.dtype)})
+    if node.op == "LpPool":
+        p = float(node.attrs.get("p", 2))
+        sums = _pooled(b, "AveragePool", b.op("Pow", abs(y), p), axes) * float(math.prod(node.attrs["kernel_shape"]))
+        return b.op("Pow", sums, 1 / p).cast(x.dtype)
+    factor = b.constant(1.0)
+    for axis in axes:
+        counts_pads = node.attrs.get("count_include_pad")
+        first, end = axis.taps_within(*((-axis.before, axis.length + axis.after) if counts_pads else (0, axis.length)))
+        factor = column(b, factor) * (axis.taps.cast(types.FLOAT) / b.maximum(end - first, 1).cast(types.FLOAT))
+    return (_pooled(b, "AveragePool", y, axes) * factor).cast(x.dtype)
+
+
+def _windows(site: Site) -> list[Windows]:
+    b = site.b
+    kernel = [b.constant(taps) for taps in site.node.attrs["kernel_shape"]]
+    return windows_of(b, site.node, b.dims(site.inputs[0])[2:], kernel)
+
+
+def _pooled(b: Builder, op: str, x: Value, axes: list[Windows]) -> Value:
+    for position, axis in enumerate(axes, 2):
+        x = _pooled_along(b, op, x, position, axis)
+    return x
+
+
+def _pooled_along(b: Builder, op: str, x: Value, position: int, axis: Windows) -> Value:
+    sizes, taps = b.dims(x), int(axis.taps.constant or 0)
+    outer, inner = b.product(sizes[:position]), b.product(sizes[position + 1 :])
+    shared = math.gcd(axis.stride, axis.dilation)
+    stride, dilation = axis.stride // shared, axis.dilation // shared
+    rows = ceil_div(b.maximum((axis.count - 1) * stride, 0) + 1, dilation) + (taps - 1)
+    needed = rows * axis.dilation
+    x = b.reshape(x, [outer, axis.length, inner])
+    after = b.maximum(needed - axis.before - axis.length, 0)
+    if not (axis.before.constant == 0 and after.constant == 0):
+        x = b.pad(x, 1, axis.before, after, -math.inf if op == "MaxPool" else 0.0)
+    x = b.reshape(every(b, x, 0, needed, shared, 1), [1, outer, rows, inner * dilation])
+    native_stride = stride if dilation == 1 else 1
+    if taps <= MAX_WINDOW:
+        y = b.op(op, x, kernel_shape=[taps, 1], strides=[native_stride, 1])
+    else:  # a pool over three axes may be larger
+        y = b.op(op, b.unsqueeze(x, 4), kernel_shape=[taps, 1, 1], strides=[native_stride, 1, 1])
+    y = b.reshape(y, [outer, b.dim(y, 2) * dilation, inner])
+    step = stride // native_stride
+    y = every(b, y, 0, axis.count * step, step, 1)
+    return b.reshape(y, [*sizes[:position], axis.count, *sizes[position + 1 :]])
+
+
+@rule("MaxPool", fixes=[UNSUPPORTED_FORM], action="computed by ArgMax over gathered windows, one axis at a time")
+def max_pool_with_indices(site: Site) -> Outcome:
+    """MaxPool(x) = x at the ArgMax of each window, from the last axis to the first; each winner carries its index"""
+    b, node, [x] = site.b, site.node, site.inputs
+    axes, sizes = _windows(site), b.dims(x)
+    planes, lengths = sizes[0] * sizes[1], sizes[2:]
+    # With the planes last, each gather copies whole rows.
+    y = b.move_axis(b.reshape(x.cast(types.FLOAT), [planes, *lengths]), 0, -1)
+    index = None
+    for position, axis in reversed(list(enumerate(axes))):
+        trailing = len(axes) - position
+        first, end = (column(b, axis.starts + tap * axis.dilation) for tap in axis.taps_within(0, axis.length))
+        # A tap in the padding reads the window's nearest real element again.
+        table = b.clip(b.clip(axis.positions, first, end - axis.dilation), 0, axis.length - 1)
+        tap = b.op("ArgMax", b.gather(y, table, position), axis=position + 1, keepdims=0)
+        source = tap * axis.dilation + column(b, axis.starts, trailing)
+        source = b.maximum(source, column(b, b.gather(table, 0, 1), trailing))
+        source = b.minimum(source, axis.length - 1)
+        y = b.op("GatherElements", y, source, axis=position)
+        offset = source * b.product(lengths[:position] if node.attrs.get("storage_order") else lengths[position + 1 :])
+        index = offset if index is None else offset + b.op("GatherElements", index, source, axis=position)
+    assert index is not None
+    index = index + b.arange(planes) * b.product(lengths)
+    shape = [*sizes[:2], *(axis.count for axis in axes)]
+    results = [b.reshape(b.move_axis(result, -1, 0), shape) for result in (y.cast(x.dtype), index)]
+    return results[: len(node.outputs)]
+
+
+@lowering("MaxUnpool", action="scattered into zeros")
+def unpool_by_scatter(
+    b: Builder,
+    x: Value,
+    indices: Value,
+    output_shape: Value | None = None,
+    *,
+    kernel_shape: list[int],
+    pads: list[int] | None = None,
+    strides: list[int] | None = None,
+    site: Site,
+) -> Value:
+    """MaxUnpool(x, indices) = zeros, with x at these flat indices; where windows overlap, the last value wins"""
+    sizes, rank = b.dims(x), len(kernel_shape)
+    strides, _, pads = steps_of(site.node, rank)
+    if output_shape is None:
+        spread = zip(sizes[2:], strides, kernel_shape, pads, pads[rank:], strict=False)
+        shape = [*sizes[:2], *((size - 1) * step + (taps - low - high) for size, step, taps, low, high in spread)]
+    else:
+        shape = [b.gather(output_shape, axis) for axis in range(x.rank)]
+    count, places = b.product(sizes), b.product(shape)
+    targets, values = b.reshape(indices, [count]), b.reshape(x, [count])
+    if all(taps <= step for taps, step in zip(kernel_shape, strides, strict=True)):
+        return b.reshape(b.op("ScatterND", zeros(b, [places], x.dtype), column(b, targets), values), shape)
+    most = bound_of(site, dims.product(x.shape), "the size of its input")
+    table = zeros(b, [places, 1], x.dtype)
+    return b.reshape(scattered_rows(b, table, targets, column(b, values), "none", most), shape)

@@ -1,0 +1,151 @@
+"""Nodes that TensorRT takes once they are spelt otherwise, or in other types."""
+
+from __future__ import annotations
+
+from trtmend.analysis.values import integers
+from trtmend.legality.operators import UNSUPPORTED_FORM
+from trtmend.legality.operators.operands import AXES_OPERAND, COMPUTED_AXES, EMPTY_OPERAND, OPERAND_TYPE, REFUSED_TYPES
+from trtmend.legality.problem import MISSING_OPERATOR
+from trtmend.model import types
+from trtmend.model.graph import copy_graph
+from trtmend.rewriting.builder import Builder, Value
+from trtmend.rewriting.exits import Declined
+from trtmend.rewriting.lowering import lowering
+from trtmend.rewriting.rule import Outcome, Site, rule
+from trtmend.rules.operators.common import at_least_float, column
+
+_LONGEST_STEP = (1 << 31) - 1
+
+
+@rule(fixes=[EMPTY_OPERAND], action="spelt without its empty last input")
+def drop_empty_operands(site: Site) -> Outcome:
+    """op(x, "") = op(x)"""
+    inputs = site.inputs
+    while not inputs[-1].tensor.name:
+        inputs.pop()
+    return site.b.like(site.node, inputs)
+
+
+@rule(*AXES_OPERAND, fixes=[COMPUTED_AXES], action="given its axes as a stored constant")
+def store_axes(site: Site) -> Outcome:
+    """op(x, axes computed from constants) = op(x, their value)"""
+    inputs, position = site.inputs, AXES_OPERAND[site.node.op]
+    if (axes := inputs[position].constant) is None:
+        raise Declined("they are known only at run time")
+    inputs[position] = site.b.constant(axes)
+    return site.b.like(site.node, inputs)
+
+
+@rule("Slice", fixes=[UNSUPPORTED_FORM], action="given its axes, and steps within int32")
+def slice_in_full(site: Site) -> Outcome:
+    """Slice(x, starts, ends) = Slice(x, starts, ends, [0, 1, …]); a step beyond int32 acts as 2³¹ - 1"""
+    b, node, (x, starts, ends, *_) = site.b, site.node, site.inputs
+    axes = site.inputs[3] if node.input(3) else b.arange(b.dim(starts, 0)).cast(starts.dtype)
+    steps = site.inputs[4:] if node.input(4) else []
+    if known := integers(node, 4):
+        steps = [b.constant([max(-_LONGEST_STEP, min(step, _LONGEST_STEP)) for step in known], starts.dtype)]
+    return b.like(node, [x, starts, ends, axes, *steps])
+
+
+@rule("Scan", fixes=[UNSUPPORTED_FORM], action="given its axes counted from the front")
+def scan_positive_axes(site: Site) -> Outcome:
+    """Scan<axis = -k> = Scan<axis = rank - k>"""
+    b, node = site.b, site.node
+    changed = {}
+    for name, tensors in (("scan_input_axes", node.inputs), ("scan_output_axes", node.outputs)):
+        if axes := node.attrs.get(name):
+            changed[name] = [axis % b.value(x).rank for axis, x in zip(axes, tensors[-len(axes) :], strict=True)]
+    return b.like(node, site.inputs, body=copy_graph(node.bodies["body"], {}), **changed)
+
+
+@rule("ArgMax", "ArgMin", "Softmax", "LogSoftmax", fixes=[UNSUPPORTED_FORM], action="computed on a matrix of one row")
+def vector_as_matrix(site: Site) -> Outcome:
+    """op(x) = op(x[None], axis=1)[0]"""
+    b = site.b
+    [y] = b.like(site.node, [b.unsqueeze(site.inputs[0], 0)], axis=1)
+    return b.along("Squeeze", y, [0])
+
+
+@rule("GroupNormalization", fixes=[UNSUPPORTED_FORM], action="given an axis of length 1")
+def normalise_with_unit_axis(site: Site) -> Outcome:
+    """GroupNormalization(x) = GroupNormalization(x[…, None])[…, 0]"""
+    b, (x, *factors) = site.b, site.inputs
+    [y] = b.like(site.node, [column(b, x), *factors])
+    return b.along("Squeeze", y, [2])
+
+
+@lowering("Hardmax", fixes=[UNSUPPORTED_FORM], action="computed by comparing positions with ArgMax")
+def hardmax_by_comparison(b: Builder, x: Value, *, axis: int, site: Site) -> Value:
+    """Hardmax(x) = (position = ArgMax(x))"""
+    rows, own = (x, axis % x.rank) if site.node.opset >= 13 else (b.op("Flatten", x, axis=axis), 1)
+    positions = column(b, b.arange(b.dim(rows, own)), rows.rank - own - 1)
+    return b.reshape(b.equal(positions, b.op("ArgMax", rows, axis=own)).cast(x.dtype), b.dims(x))
+
+
+@lowering("OneHot", fixes=[UNSUPPORTED_FORM], action="computed by comparing the indices with a Range")
+def one_hot_by_comparison(b: Builder, indices: Value, depth: Value, values: Value, *, axis: int) -> Value:
+    """OneHot(i, depth, [off, on]) = Where(i = Range(depth), on, off), where a negative i counts from the end"""
+    count, classes, own = b.scalar(depth).cast(types.INT64), indices.cast(types.INT64), axis % (indices.rank + 1)
+    classes = b.unsqueeze(b.where(classes < 0, classes + count, classes), own)
+    is_on = b.equal(classes, column(b, b.arange(count), indices.rank - own))
+    return b.gather(values, is_on.cast(types.INT32))
+
+
+@lowering("EyeLike", fixes=[UNSUPPORTED_FORM], action="computed by comparing two Ranges")
+def eye_by_comparison(b: Builder, x: Value, *, k: int, dtype: int = 0) -> Value:
+    """EyeLike(x)[i, j] = (j = i + k)"""
+    rows, columns = map(b.arange, b.dims(x))
+    return b.equal(column(b, rows + k), columns).cast(dtype or x.dtype)
+
+
+@rule("OptionalHasElement", "OptionalGetElement", fixes=[MISSING_OPERATOR], action="decided, as its input is a tensor")
+def optional_of_a_tensor(site: Site) -> Outcome:
+    """OptionalGetElement(x) = x, and OptionalHasElement(x) = whether x is given"""
+    x = site.node.input(0)
+    if x is not None and x.producer is not None and x.producer.kind == "Optional":
+        x = x.producer.input(0)
+    if x is not None and (x.dtype == types.UNKNOWN or x.is_sequence):
+        raise Declined("its input is an optional or a sequence, not a tensor")
+    if site.node.op == "OptionalHasElement":
+        return site.b.constant(x is not None)
+    if x is None:
+        raise Declined("its input is empty")
+    return site.b.value(x)
+
+
+@lowering("Mod", fixes=[OPERAND_TYPE], action="computed from fmod")
+def floor_mod_from_fmod(b: Builder, x: Value, divisor: Value) -> Value:
+    """Mod(x, d) = fmod(x, d), plus d if their signs differ; a zero takes the sign of d"""
+    wide, step = at_least_float(x), at_least_float(divisor)
+    rest = b.op("Mod", wide, step, fmod=1)
+    differs = b.op("Xor", rest < 0.0, step < 0.0)
+    return b.where(b.equal(rest, 0.0), b.op("Sign", step) * 0.0, b.where(differs, rest + step, rest)).cast(x.dtype)
+
+
+@rule("Relu", "PRelu", "ReduceL2", fixes=[OPERAND_TYPE], action="spelt out in integer arithmetic")
+def in_integer_arithmetic(site: Site) -> Outcome:
+    """Relu(x) = Max(x, 0); PRelu(x, slope) = Where(x < 0, x · slope, x); ReduceL2(x) = floor(sqrt(Σ x²))"""
+    b, node, (x, *others) = site.b, site.node, site.inputs
+    if node.op == "Relu":
+        return b.maximum(x, 0)
+    if node.op == "PRelu":
+        return b.where(x < 0, x * others[0], x)
+    total = b.op("ReduceSumSquare", x.cast(types.INT64), *others, **node.attrs)
+    root = b.maximum(b.op("Sqrt", total.cast(types.FLOAT)).cast(types.INT64), 1)
+    root = (root + total / root) / 2  # a step of Newton's, which leaves it at most 1 too high
+    return (root - (root * root > total).cast(types.INT64)).cast(x.dtype)
+
+
+@rule(
+    *sorted(REFUSED_TYPES.keys() - {"Mod", "Relu", "PRelu", "ReduceL2"}),
+    fixes=[OPERAND_TYPE],
+    action="computed in float32",
+)
+def compute_in_float(site: Site) -> Outcome:
+    """op(x) = Cast(op(Cast(x, float32)))"""
+    b, node = site.b, site.node
+    narrow = {node.inputs[0].dtype, types.FLOAT16, types.BFLOAT16}
+    if node.inputs[0].dtype in types.INTEGERS:
+        raise Declined("float32 does not hold every integer")
+    results = b.like(node, [x.cast(types.FLOAT) if x.dtype in narrow else x for x in site.inputs])
+    return [y.cast(node.inputs[0].dtype) if y.tensor.name else y for y in results]
