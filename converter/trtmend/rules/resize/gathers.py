@@ -75,3 +75,6 @@ def _extrapolate(b: Builder, y: Value, form: Form, samplings: list[Sampling]) ->
         outside = (sampling.x < 0) | (sampling.x > sampling.length.cast(types.FLOAT) - 1)
         wide = b.where(b.along("Unsqueeze", outside, range(1, y.rank - sampling.index)), fill, wide)
     return wide.cast(y.dtype)
+
+
+_interpolate = interpolate
