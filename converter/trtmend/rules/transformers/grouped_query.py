@@ -83,11 +83,11 @@ def group_query_attention(
     ends = b.minimum(positions + 1, counts) if causal else counts
     visible = keys < ends
     if local_window_size >= 0:
-        visible = visible & (keys > positions - local_window_size)
+        visible = visible & (keys >= ends - local_window_size)
     if attention_bias is not None:  # it spans the total length, and the cache may be longer
         attention_bias = b.gather(attention_bias, b.minimum(keys, b.dim(attention_bias, 3) - 1), 3)
     if head_sink is None and smooth_softmax == 1:
         head_sink = b.constant([0.0])
     bias = hidden_unless(b, visible, query.dtype, attention_bias)
-    scoring = Scoring(scale, softcap, bias, may_hide_all=local_window_size >= 0, sinks=head_sink)
+    scoring = Scoring(scale, softcap, bias, may_hide_all=local_window_size == 0, sinks=head_sink)
     return [join_heads(b, attend(b, query, key, value, scoring, site.context).output), key, value]
