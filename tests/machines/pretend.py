@@ -19,7 +19,7 @@ class Machine:
     cuda: int = 13  # of the driver
     standard: str = ""  # the version of standard TensorRT, if it is installed
     standard_cuda: int = 0  # of its wheels; 0 for a system package
-    fault: str = ""  # "null builder", "no memory", "wrong outputs", "abort" or "refuses plugins"
+    fault: str = ""  # "null builder", "no memory", "wrong outputs", "abort", "refuses plugins" or "refuses all"
 
     @classmethod
     def from_environment(cls):

@@ -55,7 +55,11 @@ def build(builder, network, config):
         level=config.builder_optimization_level,
     )
     engine = real.build(builder, network, config)
-    if engine is None or (has_plugins and state.machine.fault == "refuses plugins"):
+    if (
+        engine is None
+        or state.machine.fault == "refuses all"
+        or (has_plugins and state.machine.fault == "refuses plugins")
+    ):
         return None
     inputs = [network.get_input(index) for index in range(network.num_inputs)]
     outputs = [network.get_output(index) for index in range(network.num_outputs)]

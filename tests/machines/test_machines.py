@@ -119,10 +119,12 @@ def test_without_a_gpu_rtx_tries_the_model_for_standard_tensorrt(cli, machine):
     here = machine(capability="", standard="11.4.0")
     report = trtmend.check(RELU)
     assert report.build.status == "passed" and "TensorRT-RTX" in report.build.message and here.events("build")
-    unbuildable = parse("(float[2,2] x) => (float y) { y = Det(x) }")
-    assert trtmend.check(unbuildable, rules=[]).build.status != "not run"
+    only_standard = trtmend.check(parse("(float[4] x) => (int64[1,?] y) { y = NonZero(x) }"))
+    assert only_standard and only_standard.build.status == "not run" and not only_standard.findings
     outcome = cli("convert", RELU, "-o", "out.engine")
     assert outcome.code == 4 and "--backend rtx" in outcome.err
+    machine(capability="", standard="11.4.0", fault="refuses all")
+    assert [blocker.op for blocker in trtmend.check(RELU).blockers] == ["Relu"]
 
 
 def test_an_engine_with_plugins_runs_and_a_failed_build_drops_them(cli, machine):

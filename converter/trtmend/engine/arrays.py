@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import importlib
 import sys
+from collections.abc import Iterable
 from typing import Any
 
-import ml_dtypes  # noqa: F401  (teaches NumPy the names of bfloat16 and the 8-bit floats)
 import numpy as np
 
 from trtmend.errors import UsageError
@@ -80,6 +81,12 @@ class PyTorch(NumPy):
     def wait(self, array: Any) -> None:
         if array.is_cuda:
             sys.modules["torch"].cuda.current_stream(array.device).synchronize()
+
+
+def teach_numpy(type_names: Iterable[str]) -> None:
+    """Bfloat16 and the 8-bit floats come from a package that is slow to import."""
+    if any(name not in np.sctypeDict for name in type_names):
+        importlib.import_module("ml_dtypes")
 
 
 def library_of(array: Any) -> NumPy:

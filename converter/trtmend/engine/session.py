@@ -23,6 +23,7 @@ class Session:
         trt, self.runner = open_runner(backend, content, source, specialised)
         self.close = weakref.finalize(self, close_runner, self.runner)
         self.inputs, self.outputs = fitting.read_bindings(trt, self.runner.engine)
+        arrays.teach_numpy(bound.dtype for bound in (*self.inputs, *self.outputs))
         output_names = [bound.name for bound in self.outputs]
         self._own_types = label.read(output_names, self.runner.engine.name)
         self.by_model_name = {_model_name(bound.name, output_names): bound for bound in self.inputs}

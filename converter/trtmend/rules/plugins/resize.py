@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from trtmend.analysis.coordinates import nearest_index, source_coordinates
+from trtmend.analysis.coordinates import filter_weight, nearest_index, source_coordinates
 from trtmend.model.types import FLOAT, INT64
 from trtmend.rewriting.builder import Value
 from trtmend.rules.plugins.contract import COORDINATE_MODES, FILTERS, NEAREST_COORDINATE_MODES, NEAREST_MODES
@@ -106,11 +106,3 @@ def _tap_count(b: FunctionBuilder, axis: Axis, diameter: Value) -> Value:
     target = b.maximum(axis.output_length, 1)
     by_sizes = (diameter * axis.input_length + target - 1) / target
     return b.maximum(by_scale, b.where(given, 0, by_sizes))
-
-
-def filter_weight(b: FunctionBuilder, mode: str, a: Value, distance: Value) -> Value:
-    if mode == "linear":
-        return b.maximum(1 - distance, 0)
-    near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
-    far = (((distance - 5) * distance + 8) * distance - 4) * a
-    return b.where(distance < 1, near, b.where(distance < 2, far, 0))
