@@ -32,7 +32,7 @@ class Ranges:
     profiles: list[Ranges] = field(default_factory=list)  # if there are several, `sizes` spans them all
     proofs: int = 0  # how many have been made that do not hold for every size
     underlie_shapes: bool = False  # a size that analysis found holds only within the ranges
-    exclude_empty_inputs: bool = False  # or only where the sizes whose range does not start at 0 are not 0
+    nonempty: set[Atom] = field(default_factory=set)  # the input dimensions that analysis took as not 0
     _cache: dict[Dim, Interval] = field(default_factory=dict)
 
     def watch(self) -> Reliance:
@@ -64,14 +64,20 @@ class Ranges:
         high = self.bounds(dim)[1]
         return int(high) if math.isfinite(high) and self.at_least(int(high), dim) else None
 
+    def span(self, symbol: Atom) -> range | None:
+        """Every size that an input dimension may have, for a proof that tries them all."""
+        if symbol not in self.sizes:
+            return None
+        self.proofs += 1
+        return range(self.sizes[symbol][0], self.sizes[symbol][2] + 1)
+
     def shows_at_least(self, dim: Dim, least: int) -> bool:
         """For analysis, on whose findings any later rewrite may rest. An input size with no range counts as not 0."""
         if dims.bounds(dim)[0] >= least:
             return True
-        inputs = [symbol for symbol in dims.symbols(dim) if symbol.kind == "input"]
-        may_be_zero = {symbol for symbol in inputs if symbol in self.sizes and self.sizes[symbol][0] == 0}
-        if dims.bounds(dim, {symbol: (1, math.inf) for symbol in inputs if symbol not in may_be_zero})[0] >= least:
-            self.exclude_empty_inputs = True
+        inputs = {s for s in dims.symbols(dim) if s.kind == "input" and self.sizes.get(s, (1,))[0] > 0}
+        if dims.bounds(dim, dict.fromkeys(inputs, (1, math.inf)))[0] >= least:
+            self.nonempty |= inputs
             return True
         is_shown = self.bounds(dim)[0] >= least
         self.underlie_shapes |= is_shown

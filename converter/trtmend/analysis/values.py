@@ -53,7 +53,7 @@ def find_values(node: Node, limit: int, ranges: Ranges | None = None) -> None:
             sizes = shape[node.attrs.get("start", 0) : node.attrs.get("end")]
             _settle(node.outputs[0], np.array(sizes if kind == "Shape" else dims.product(shape), object))
         return
-    if (kind not in _MOVES and kind not in _ARITHMETIC) or not all(_fits(tensor, limit) for tensor in node.outputs):
+    if (kind not in MOVES and kind not in _ARITHMETIC) or not all(_fits(tensor, limit) for tensor in node.outputs):
         return
     given = [tensor for tensor in node.inputs if tensor.name]
     try:
@@ -77,17 +77,17 @@ def _is_size_like(tensor: Tensor) -> bool:
 def _fold(node: Node) -> None:
     arrays = [tensor.constant for tensor in node.inputs]
     with np.errstate(all="ignore"):
-        results = (_MOVES.get(node.op) or _ARITHMETIC[node.op])(node, *arrays)
+        results = (MOVES.get(node.op) or _ARITHMETIC[node.op])(node, *arrays)
     for tensor, result in zip(node.outputs, results if node.op == "Split" else [results], strict=True):
         tensor.computed = np.asarray(result).astype(types.to_numpy(tensor.dtype)).reshape(tensor.static_shape or ())
 
 
 def _track(node: Node, given: list[Tensor], ranges: Ranges) -> None:
-    if node.op in _MOVES:
+    if node.op in MOVES:
         moved = given if node.op == "Concat" else given[:1]
         if all(map(_is_size_like, moved)) and all(tensor.is_constant for tensor in given[len(moved) :]):
             arrays = [*map(_symbolic, moved), *(tensor.constant for tensor in node.inputs[len(moved) :])]
-            results = _MOVES[node.op](node, *arrays)
+            results = MOVES[node.op](node, *arrays)
             for tensor, result in zip(node.outputs, results if node.op == "Split" else [results], strict=True):
                 _settle(tensor, np.asarray(result, object))
     elif all(map(_is_size_like, given)):
@@ -228,7 +228,7 @@ def _elementwise(function: Callable[..., Any]) -> Callable[..., np.ndarray]:
 
 
 # These only move the elements of their first input (Concat: of all), so they serve symbolic sizes too.
-_MOVES: dict[str, Callable[..., Any]] = {
+MOVES: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("Identity", "Reshape", "Squeeze", "Unsqueeze", "Flatten"), _reshape),
     "Concat": lambda node, *parts: np.concatenate(parts, node.attrs["axis"]),
     "Gather": lambda node, x, indices: np.take(x, indices, node.attrs.get("axis", 0)),
@@ -239,7 +239,7 @@ _MOVES: dict[str, Callable[..., Any]] = {
     "Split": _split,
 }
 
-_NUMPY_NAMES = {
+NUMPY_FUNCTIONS: dict[str, Callable[..., Any]] = {
     "Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Neg": np.negative, "Abs": np.abs, "Sqrt": np.sqrt,
     "Floor": np.floor, "Ceil": np.ceil, "Round": np.rint, "Equal": np.equal, "Less": np.less, "Greater": np.greater,
     "LessOrEqual": np.less_equal, "GreaterOrEqual": np.greater_equal, "Not": np.logical_not, "And": np.logical_and,
@@ -247,7 +247,7 @@ _NUMPY_NAMES = {
 }  # fmt: skip
 
 _ARITHMETIC: dict[str, Callable[..., Any]] = {
-    **{op: _elementwise(function) for op, function in _NUMPY_NAMES.items()},
+    **{op: _elementwise(function) for op, function in NUMPY_FUNCTIONS.items()},
     "Where": _elementwise(np.where),
     "Cast": _cast,
     "CastLike": lambda node, x, like: x if x.dtype == like.dtype else x.astype(like.dtype, casting="same_kind"),

@@ -13,6 +13,7 @@ from trtmend.model.graph import Node, Tensor
 EXPAND_MINUS_ONE = Code("expand-minus-one")
 TARGET_LENGTH = Code("target-length")
 SQUEEZE_AXES = Code("squeeze-axes")
+SLICE_AXES = Code("slice-axes")
 
 _SHAPE_ARITHMETIC = ELEMENTWISE | kinds_with(Trait.KEEPS_VALUES) & kinds_with(Trait.MOVES)
 
@@ -23,6 +24,18 @@ def problems(node: Node, context: Context) -> Iterator[Problem]:
     elif node.op == "Squeeze" and not is_given(node, 1, "axes") and _squeezes_by_range(node, context):
         cause = "TensorRT cannot tell which dynamic axes a Squeeze without axes removes"
         yield Problem(SQUEEZE_AXES, cause, miscomputes=True)
+    elif node.op == "Slice" and _lacks_needed_axes(node):
+        yield Problem(SLICE_AXES, "TensorRT needs the axes of a Slice whose computed bounds cover only some of them")
+
+
+def _lacks_needed_axes(node: Node) -> bool:
+    starts = elements_of(node.input(1))
+    return (
+        bool(starts)
+        and not node.input(3)
+        and len(starts or ()) < (node.inputs[0].rank or 0)
+        and not all(x.stored for x in node.inputs[1:3])
+    )
 
 
 def decides_a_shape(tensor: Tensor) -> bool:

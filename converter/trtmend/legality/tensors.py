@@ -16,6 +16,7 @@ NARROW_TYPE = Code("narrow-type")
 HIGH_RANK = Code("high-rank")
 
 MAX_RANK = 8
+_DOUBLE_ADVICE = "Compute it in integers or in float in the model."
 UINT8_TO_ANY_TYPE = Feature(rtx=ALWAYS)
 
 # Operators that ONNX allows in these types, and that TensorRT-RTX 1.7 does not build in them.
@@ -37,7 +38,7 @@ def problems(node: Node, context: Context) -> Iterator[Problem]:
     for tensor in tensors:
         if tensor.dtype in types.CARRIERS and not _is_allowed(node, tensor, context):
             if tensor.dtype == types.DOUBLE:
-                yield Problem(DOUBLE, "TensorRT has no double, and computes in float without saying so")
+                yield Problem(DOUBLE, "TensorRT has no double, and computes in float without saying so", _DOUBLE_ADVICE)
             else:
                 cause = f"TensorRT cannot compute in {types.name(tensor.dtype)} inside a network"
                 yield Problem(NARROW_TYPE, cause, "Cast to int32, int64 or float before this operator.")

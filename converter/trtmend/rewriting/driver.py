@@ -32,7 +32,7 @@ class Driver:
         self._rewrote_by_ranges = False
         self._kept_by_ranges: list[Node] = []
         self._root, self._context, self._rules = graph, context, rules
-        self._inference = Inference(context.opset)
+        self._inference = Inference(context.opset, context.ranges)
         self._rules_by_kind: dict[str, list[Rule]] = {}
         self._generations: dict[Node, int] = {}
 

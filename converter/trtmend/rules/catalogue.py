@@ -5,6 +5,7 @@ from __future__ import annotations
 from trtmend.rewriting.rule import Rule
 from trtmend.rules import (
     data_sizes,
+    doubles,
     expand,
     fourier,
     high_rank,
@@ -46,6 +47,7 @@ RULES: tuple[Rule, ...] = (
     expand.expand_without_minus_one,
     expand.fix_target_length,
     expand.drop_expand,
+    expand.name_sliced_axes,
     expand.name_squeezed_axes,
     loops.unroll_loop,
     loops.collect_appended,
@@ -59,6 +61,9 @@ RULES: tuple[Rule, ...] = (
     fourier.dft_by_matmul,
     fourier.stft_by_frames,
     *(rule for rule in operators.RULES if rule is not fold_constant_node),
+    narrow.fold_before_widening,
+    doubles.exact_sizes,
+    doubles.exact_whole_numbers,
     narrow.cast_between_carriers,
     narrow.carry_through_subgraphs,
     narrow.compute_in_carriers,

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from trtmend.analysis import shapes
 from trtmend.analysis.traits import BROADCASTING
-from trtmend.analysis.values import integers, is_given
-from trtmend.legality.shape_operands import EXPAND_MINUS_ONE, SQUEEZE_AXES, TARGET_LENGTH
+from trtmend.analysis.values import elements_of, integers, is_given
+from trtmend.legality.shape_operands import EXPAND_MINUS_ONE, SLICE_AXES, SQUEEZE_AXES, TARGET_LENGTH
 from trtmend.model import dims, types
 from trtmend.rewriting.builder import Value
 from trtmend.rewriting.exits import Declined
@@ -75,6 +75,14 @@ def drop_expand(site: Site) -> Outcome:
             operands[position] = site.b.value(small)
             return Replacement({node.outputs[0]: site.b.like(node, operands)[0]}, subject=expand)
     raise Declined("no operand is an Expand that broadcasting makes needless")
+
+
+@rule("Slice", fixes=[SLICE_AXES], action="given its axes")
+def name_sliced_axes(site: Site) -> Outcome:
+    """Slice(x, starts, ends) = Slice(x, starts, ends, [0, 1, …])"""
+    x, starts, ends, *rest = site.inputs
+    axes = site.b.constant(range(len(elements_of(starts.tensor) or [])), starts.dtype)
+    return site.b.like(site.node, [x, starts, ends, axes, *rest[1:]])
 
 
 @rule("Squeeze", fixes=[SQUEEZE_AXES], action="given the axes that are 1 within the shape ranges")

@@ -3,21 +3,38 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 from trtmend.analysis.traits import Trait, has
 from trtmend.legality.tensors import DOUBLE, NARROW_TYPE
 from trtmend.model import types
-from trtmend.model.graph import Graph, Tensor
+from trtmend.model.graph import Graph, Node, Tensor
 from trtmend.model.storage import Stored
 from trtmend.rewriting.builder import Builder, Value
 from trtmend.rewriting.carriers import narrowed, widened, wrapped
 from trtmend.rewriting.exits import Declined
-from trtmend.rewriting.rule import Outcome, Site, rule
+from trtmend.rewriting.rule import Outcome, Replacement, Site, rule
+from trtmend.rules.doubles import follows_from_sizes
 
 CODES = (NARROW_TYPE, DOUBLE)
-_ACTION = "computed in a type that TensorRT has: int32 or int64 with the same wrap-around, or float for double"
+_ACTION = "computed in int32 or int64, with the same wrap-around"
+_LOSSY = "computed in float, which is not exact: it assumes that 7 digits and magnitudes up to 3e38 are enough"
 _SIGN_BIT = -(1 << 63)
+
+
+def _replacement(node: Node, results: Sequence[Value]) -> Replacement:
+    is_lossy = any(tensor.dtype == types.DOUBLE for tensor in (*node.reads(), *node.outputs))
+    return Replacement(dict(zip(node.outputs, results, strict=True)), action=_LOSSY if is_lossy else "")
+
+
+@rule(fixes=CODES, action="computed once, in its own type, since its inputs are constant")
+def fold_before_widening(site: Site) -> Outcome:
+    """op(constants) = its result, as a constant"""
+    results = [tensor.computed for tensor in site.node.outputs if tensor.computed is not None]
+    if len(results) < len(site.node.outputs) or any(tensor.exits for tensor in site.node.outputs):
+        raise Declined
+    return [site.b.constant(result) for result in results]
 
 
 @rule("Cast", "CastLike", fixes=CODES, action=_ACTION)
@@ -27,6 +44,8 @@ def cast_between_carriers(site: Site) -> Outcome:
     dtype = site.node.outputs[0].dtype
     if types.UNKNOWN in (source.dtype, dtype):
         raise Declined("a type is not known")
+    if follows_from_sizes(site.node):
+        raise Declined
     x, carrier = widened(source), types.CARRIERS.get(dtype, dtype)
     if source.dtype == types.UINT64 and dtype in types.FLOATS:
         x = x.cast(types.FLOAT) + b.where(x < 0, b.constant(2.0**64, types.FLOAT), 0)
@@ -36,7 +55,9 @@ def cast_between_carriers(site: Site) -> Outcome:
     keeps_range = source.dtype in (types.BOOL, dtype) or (source.dtype == types.UINT8 and dtype in types.CARRIERS)
     if dtype in types.CARRIERS and dtype in types.INTEGERS and not keeps_range:
         x = wrapped(x, dtype)
-    return narrowed(x.cast(carrier), dtype)
+    if dtype not in types.PLAIN:  # `saturate` and `round_mode` have a meaning only for these
+        x = b.op("Cast", x.cast(types.FLOAT), **site.node.attrs | {"to": dtype})
+    return _replacement(site.node, [narrowed(x.cast(carrier), dtype)])
 
 
 @rule("If", "Loop", "Scan", fixes=CODES, action=_ACTION, early=True)
@@ -51,7 +72,8 @@ def carry_through_subgraphs(site: Site) -> Outcome:
     }
     inputs = [widened(value) for value in site.inputs]
     bodies = {key: _carrying_body(b, body, dict(outer)) for key, body in node.bodies.items()}
-    return [narrowed(new, old.dtype) for new, old in zip(b.like(node, inputs, **bodies), node.outputs, strict=True)]
+    results = zip(b.like(node, inputs, **bodies), node.outputs, strict=True)
+    return _replacement(node, [narrowed(new, old.dtype) for new, old in results])
 
 
 def _carrying_body(b: Builder, body: Graph, renamed: dict[Tensor, Tensor]) -> Graph:
@@ -79,6 +101,8 @@ def compute_in_carriers(site: Site) -> Outcome:
         raise Declined("it holds a subgraph or a sequence")
     if any(tensor.name and tensor.dtype == types.UNKNOWN for tensor in node.outputs):
         raise Declined("the type of its result is not known")
+    if follows_from_sizes(node):
+        raise Declined
     inputs = [widened(value) for value in site.inputs]
     if node.op == "MaxPool" and integers:
         pooled, *indices = b.like(node, [inputs[0].cast(types.FLOAT)])
@@ -100,7 +124,9 @@ def compute_in_carriers(site: Site) -> Outcome:
         changed["fmod"] = 0  # the same for unsigned operands, and exact
     overflows = has(node, Trait.WRAPS) or (types.INT16 in integers and node.op in ("Div", "Abs"))
     results = zip(b.like(node, inputs, **changed), node.outputs, strict=True)
-    return [narrowed(wrapped(new, old.dtype) if overflows else new, old.dtype) for new, old in results]
+    return _replacement(
+        node, [narrowed(wrapped(new, old.dtype) if overflows else new, old.dtype) for new, old in results]
+    )
 
 
 def _unsigned_64(site: Site, inputs: list[Value]) -> list[Value]:

@@ -59,7 +59,13 @@ def _chunk_count(b: Builder, split: Node, step: int) -> Value:
 
 
 def _keeps_axis(split: Node) -> bool:
-    return split.input(1) is not None or bool(split.attrs.get("keepdims", 1))
+    """Unlike the standard, ONNX Runtime heeds `keepdims` beside a scalar `split` too, and fails unless that is 1."""
+    lengths = split.input(1)
+    if split.attrs.get("keepdims", 1) or (lengths is not None and lengths.rank != 0):
+        return True
+    if lengths is not None and single_element(lengths) != 1:
+        raise Declined("ONNX Runtime and the standard read its keepdims=0 in different ways")
+    return False
 
 
 @rule("SplitToSequence", fixes=CODES, action=_ACTION)
@@ -102,8 +108,10 @@ def pick_item(site: Site) -> Outcome:
     if even := _even_split(sequence):
         split, step = even
         x, axis = b.value(split.inputs[0]), split.attrs.get("axis", 0)
+        if not _keeps_axis(split):
+            return b.gather(x, b.scalar(index), axis)
         if step == 1:
-            return b.gather(x, b.reshape(index, [1]) if _keeps_axis(split) else b.scalar(index), axis)
+            return b.gather(x, b.reshape(index, [1]), axis)
         position = _position(site, 1, 0)  # the last chunk may be shorter, so the position is a size
         start = (position if position >= 0 else _chunk_count(b, split, step) + position) * step
         return b.slice(x, start, start + step, axis)
@@ -136,7 +144,7 @@ def join_items(site: Site) -> Outcome:
     if even := _even_split(sequence):
         split, step = even
         x, split_axis = b.value(split.inputs[0]), split.attrs.get("axis", 0)
-        if step > 1:
+        if _keeps_axis(split) and step > 1:
             if stacks or axis % x.rank != split_axis % x.rank:
                 raise Declined("the number of chunks is not fixed")
             return x

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterable
 
+from trtmend.analysis.data_sizes import values_behind
 from trtmend.analysis.demands import DEMANDS, Requirement, Unlisted, demands_of
 from trtmend.analysis.traits import shape_operands
 from trtmend.legality.conditionals import FITTED
@@ -53,7 +54,7 @@ def _needs_no_row(node: Node, inputs: list[Value]) -> bool:
 
 def _guarded(site: Site, node: Node, inputs: list[Value]) -> list[Value]:
     sizes = [] if node.op == "Slice" else shape_operands(node)  # a Slice clamps its own
-    if any(source.is_input for tensor in sizes for source in tensor.sources):
+    if any(source.is_input for tensor in sizes for source in values_behind(tensor)):
         raise Declined(f"{_title(node)} takes a size from values that only its branch makes valid")
     unproved = functools.partial(_unproved, site)
     try:
