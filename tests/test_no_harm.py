@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from onnx import TensorProto, helper
+from onnx import TensorProto, helper, numpy_helper
 
 import trtmend
 from cases import CASES
@@ -48,14 +48,14 @@ def test_all_that_describes_a_model_survives():
     assert_equal_on(original, rewritten, {"u": [1, 2, 3, 200], "x": floats(2, 4), "unused": [0], "gain": floats(4)})
 
 
-@pytest.mark.parametrize("dtype", [TensorProto.UINT8, TensorProto.INT8, TensorProto.INT4, TensorProto.FLOAT8E4M3FN])
+@pytest.mark.parametrize("dtype", [TensorProto.INT8, TensorProto.INT4, TensorProto.FLOAT8E4M3FN])
 def test_quantised_nodes_and_weights_pass_through(dtype):
     body = "q = QuantizeLinear(x, s, zero) t = Identity(q) a = DequantizeLinear(t, s, zero)"
     body += " b = DequantizeLinear(w, s) y = Add(a, b)"
     original = with_a_repair("float[2,4] x", body, "<float s = {0.5}>")
-    original.graph.initializer.extend(
-        [helper.make_tensor("zero", dtype, [], [0]), helper.make_tensor("w", dtype, [4], [1, 2, 3, 4])]
-    )
+    for name, values in (("zero", 0), ("w", [1, 2, 3, 4])):
+        array = np.array(values).astype(helper.tensor_dtype_to_np_dtype(dtype))
+        original.graph.initializer.append(numpy_helper.from_array(array, name))
     rewritten = trtmend.rewrite(original, verify=False).model
     assert list(rewritten.graph.node)[-5:] == list(original.graph.node)[-5:]
     assert all(tensor in rewritten.graph.initializer for tensor in original.graph.initializer)

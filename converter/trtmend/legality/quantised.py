@@ -38,7 +38,7 @@ def problems(node: Node, context: Context) -> Iterator[Problem]:
             yield Problem(QUANTISED_FORM, cause, _ADVICE, miscomputes=True)
     elif not node.domain and has(node, Trait.QUANTISES):
         yield Problem(MISSING_OPERATOR, f"TensorRT has no {node.op}", _ADVICE)
-    elif (node.kind in MOVERS or node.kind == "Cast") and not _passes_on_a_zero_point(node):
+    elif (node.kind in MOVERS or node.kind == "Cast") and not _is_seen_through(node):
         for tensor in filter(_needs_dequantising, node.inputs):
             cause = f"TensorRT lets only DequantizeLinear read this {types.name(tensor.dtype)} tensor"
             yield Problem(QUANTISED_OPERAND, cause, _ADVICE)
@@ -72,15 +72,21 @@ def _wrong_type(node: Node, dtype: int) -> str | None:
         return "TensorRT takes int4 only from a constant or a symmetric QuantizeLinear"
     if math.prod(x.static_shape or [0]) % 2:
         return "TensorRT has no int4 tensor with an odd number of elements"
-    if any(map(_needs_int8_weights, node.outputs[0].consumers)):
-        return "TensorRT has no kernel for quantised activations and int4 weights"
+    if x.stored and not node.attrs.get("block_size") and _meets_int8(node.outputs[0]):
+        return "TensorRT cannot fuse int4 weights with int8 quantisation"
     return None
 
 
-def _needs_int8_weights(node: Node) -> bool:
-    producer = node.inputs[0].producer
-    is_convolution = node.kind == "Conv" or (node.kind == "Gemm" and node.input(2) is not None)
-    return is_convolution and producer is not None and producer.op == "DequantizeLinear"
+def _meets_int8(weights: Tensor) -> bool:
+    """Whether they are quantised again, or multiplied with quantised activations."""
+    for reader in weights.consumers:
+        source = reader.inputs[0].producer
+        if reader.kind in ("Conv", "Gemm", "MatMul") and reader.inputs[0] is not weights:
+            if source and source.op == "DequantizeLinear":
+                return True
+        elif reader.op == "QuantizeLinear" or (reader.kind in MOVERS and any(map(_meets_int8, reader.outputs))):
+            return True
+    return False
 
 
 def _wrong_zero(node: Node) -> str | None:
@@ -123,9 +129,11 @@ def _needs_dequantising(tensor: Tensor) -> bool:
     return tensor.dtype in SUB_BYTE or (tensor.dtype == types.INT8 and tensor.stored is not None)
 
 
-def _passes_on_a_zero_point(node: Node) -> bool:
-    """PyTorch's exporter shares equal constants through Identity, and the parser sees through that."""
-    result = node.outputs[0]
-    readers = result.consumers
-    is_zero_point = all(reader.kind in _LINEAR and reader.inputs[0] is not result for reader in readers)
-    return node.op == "Identity" and is_fixed(node.inputs[0]) and is_zero_point and not result.exits
+def _is_seen_through(node: Node) -> bool:
+    """An Identity after a QuantizeLinear, or one by which PyTorch's exporter shares a zero point."""
+    source, result = node.inputs[0], node.outputs[0]
+    if node.op != "Identity" or result.exits:
+        return False
+    if not is_fixed(source):
+        return source.producer is not None and source.producer.kind == "QuantizeLinear"
+    return all(reader.kind in _LINEAR and reader.inputs[0] is not result for reader in result.consumers)

@@ -233,7 +233,7 @@ def looked_up(g: Writer) -> None:
     if dtype != np.uint8 and g.chance(0.3):
         axis, sizes = 0, [2, width]
     zero = g.pick(None, integers(g, dtype, sizes[0], -(-sizes[1] // each)))
-    indices = g.input(np.int64, g.pick([g.dim(0, 3)], [2, 2], []), (-19, 18))
+    indices = g.input(np.int64, g.pick([g.dim(0, 3)], [2, 2], []), (-21, 20))
     operands = [integers(g, dtype, 19, width // each), indices, scales(g, *sizes), zero]
     g.output(g.op("com.microsoft::GatherBlockQuantized", *operands, bits=bits, block_size=16, quantize_axis=axis))
 

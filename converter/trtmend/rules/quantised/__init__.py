@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from trtmend.rewriting.rule import Rule
-from trtmend.rules.quantised import blocks, dynamic, linear, products, qlinear, recurrent
+from trtmend.rules.quantised import blocks, dynamic, gguf, linear, products, qlinear, recurrent
 
 RULES: tuple[Rule, ...] = (
     linear.standard_quantiser,
@@ -18,6 +18,7 @@ RULES: tuple[Rule, ...] = (
     blocks.matmul_n_bits,
     blocks.matmul_bnb4,
     blocks.gather_block_quantized,
+    gguf.dequantize_packed,
     dynamic.dynamic_quantize_linear,
     dynamic.matmul_integer,
     dynamic.conv_integer,

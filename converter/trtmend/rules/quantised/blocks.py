@@ -184,18 +184,28 @@ def gather_block_quantized(
     quantize_axis: int = 1,
     gather_axis: int = 0,
 ) -> Value:
-    """GatherBlockQuantized(w, i, s, z) = (Gather(w, i) - Gather(z, i)) * Gather(s, i), in blocks"""
+    """GatherBlockQuantized(w, i, s, z) = (Gather(w, i) - Gather(z, i)) * Gather(s, i); 0 for an index out of range"""
     axis, gathered = quantize_axis % data.rank, gather_axis % data.rank
     if data.dtype == types.UINT8:
         data = _as_fields(data, bits, None)
         zeros = None if zeros is None else _as_fields(zeros, bits, (scales.tensor.static_shape or ())[-1])
-    steps, zero = centred(data), centred_zero(b, zeros, data.dtype)
-    if axis == gathered:
-        return b.gather(Grid(scales, zero, axis, block_size).floats(steps).cast(scales.dtype), indices, gathered)
+    indices, count = indices.cast(types.INT64), b.dim(data, gathered)
+    is_inside = (indices < count) & ~(indices < -count)
+    grid = Grid(scales, centred_zero(b, zeros, data.dtype), axis, block_size)
+    y = _gathered(centred(data), grid, b.where(is_inside, indices, 0), gathered).cast(scales.dtype)
+    trailing = range(indices.rank, indices.rank + data.rank - 1 - gathered)
+    return b.where(b.unsqueeze(is_inside, *trailing), y, 0.0)
+
+
+def _gathered(steps: Value, grid: Grid, indices: Value, axis: int) -> Value:
+    """Scales only the rows that are taken, unless the blocks run across them."""
+    b, zero = steps.b, grid.zero
+    if grid.axis == axis:
+        return b.gather(grid.floats(steps), indices, axis)
     if zero is not None and zero.rank:
-        zero = b.gather(zero, indices, gathered)
-    grid = Grid(b.gather(scales, indices, gathered), zero, axis if axis < gathered else axis - data.rank, block_size)
-    return grid.floats(b.gather(steps, indices, gathered)).cast(scales.dtype)
+        zero = b.gather(zero, indices, axis)
+    blocked = grid.axis if grid.axis < axis else grid.axis - steps.rank
+    return Grid(b.gather(grid.scale, indices, axis), zero, blocked, grid.block).floats(b.gather(steps, indices, axis))
 
 
 def _as_fields(data: Value, bits: int, length: int | None) -> Value:

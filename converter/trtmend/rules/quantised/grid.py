@@ -65,6 +65,11 @@ class Grid:
         gather = b.make("Gather", [factors.cast(types.FLOAT).tensor, blocks.tensor], 1, {"axis": axis})
         return b.value(gather.outputs[0])
 
+    def steps(self, x: Value) -> Value:
+        """The centred integers that stand for `x`, as float32 and not yet saturated."""
+        steps = x.b.op("Round", x.cast(types.FLOAT) / self.spread(self.scale, x))
+        return steps if self.zero is None else steps + self.spread(self.zero, x)
+
     def floats(self, steps: Value) -> Value:
         """What centred integers, given as float32, stand for."""
         if self.zero is not None:

@@ -80,15 +80,12 @@ def quantise_symmetrically(
     if precision not in (0, types.FLOAT):
         raise Declined(f"it divides in {types.name(precision)}")
     grid = Grid(scale, centred_zero(b, zero, dtype), axis, block_size)
-    steps = b.op("Round", x.cast(types.FLOAT) / grid.spread(scale, x))
-    if grid.zero is not None:
-        steps = steps + grid.spread(grid.zero, x)
     is_activation = BITS[dtype] == 8 and x.dtype == scale.dtype == types.FLOAT and not is_fixed(x.tensor)
     if not (is_activation and grid.is_uniform and scale.constant is not None and scale.constant.item() > 0):
-        return from_centred(steps, dtype)
+        return from_centred(grid.steps(x), dtype)
     scale = b.scalar(scale)
     shifted = x if grid.zero is None else _shifted_at_source(x, grid, site)
-    return from_signed(to_int8(steps * scale if shifted is None else shifted, scale), dtype)
+    return from_signed(to_int8(grid.steps(x) * scale if shifted is None else shifted, scale), dtype)
 
 
 def _shifted_at_source(x: Value, grid: Grid, site: Site) -> Value | None:
