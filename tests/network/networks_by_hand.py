@@ -24,7 +24,7 @@ class Net:
 
     def __init__(self):
         self._builder = libraries.new_builder(trt)
-        self.definition = self._builder.create_network(0)
+        self.definition = libraries.new_network(trt, self._builder)
         self.feed, self._alive = {}, []
 
     def __getattr__(self, kind):

@@ -137,7 +137,7 @@ class _Evaluation:
                 items.append(self.value(layer.reads[0]))
             self.values.update({layer.outputs[0]: self._carried(layer) for layer in recurrences})
         last = {layer: self.value(layer.reads[0]) for layer in loop.exits if layer not in scans}
-        if not all(scans.values()):
+        if any(not items and -1 in (layer.reads[0].shape or ()) for layer, items in scans.items()):
             self._find_item_shapes(iterators, body)
         return [self._concatenated(layer, scans[layer]) if layer in scans else last[layer] for layer in loop.exits]
 
@@ -164,7 +164,7 @@ class _Evaluation:
         source, length = layer.reads[0], self.value(layer.reads[1]).item()
         if len(items) > length:
             raise OutOfContract(f"the loop makes {len(items)} trips, but its output holds {length}")
-        sample = items[0] if items else self.values[source]
+        sample = items[0] if items else self.values.get(source)
         shape = sample.shape if isinstance(sample, np.ndarray) else [max(size, 0) for size in source.shape or ()]
         result = np.full((length, *shape), arbitrary(source.dtype), source.dtype)
         if items:

@@ -35,8 +35,7 @@ def parse(model: Path, backend: str) -> Network:
     # With our plugins unregistered, the parser inlines the native form that each plugin node carries.
     trt = libraries.load_tensorrt(RTX if backend == RTX.name else TENSORRT)
     builder = libraries.new_builder(trt)
-    strongly_typed = getattr(trt.NetworkDefinitionCreationFlag, "STRONGLY_TYPED", None)  # implied from TensorRT 11
-    definition = builder.create_network(0 if strongly_typed is None else 1 << int(strongly_typed))
+    definition = libraries.new_network(trt, builder)
     parser = trt.OnnxParser(definition, libraries.logger(trt))
     if not parser.parse_from_file(str(model)):
         if not parser.num_errors:
