@@ -37,6 +37,10 @@ class Runtime:
         pointer._obj.value = allocate(size.value) if size.value else 0
         return 0
 
+    def cudaGetDevice(self, index):
+        index._obj.value = 0
+        return 0
+
     def cudaFree(self, pointer):
         return 0 if not pointer.value or blocks.pop(pointer.value, None) else 1
 
@@ -70,7 +74,7 @@ class Runtime:
 
 class CupyArray:
     def __init__(self, on_device):
-        self._values = on_device
+        self._values, self.device = on_device, SimpleNamespace(id=0)
         self.data = SimpleNamespace(ptr=on_device.ctypes.data if on_device.size else 0)
 
     def __getattr__(self, name):

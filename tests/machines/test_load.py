@@ -125,6 +125,9 @@ def test_arrays_on_the_gpu_are_not_copied_unless_tensorrt_cannot_take_them(here,
         assert engine(x=y, b=y)["y"].tolist() == [4, 6, 8, 10] and y.tolist() == [2, 3, 4, 5]
         assert engine(x=x[1:3], b=x[::2])["y"].tolist() == [3, 6]
         assert engine(x=x[:0], b=cupy.asarray(np.float64([])))["y"].tolist() == []
+        x.device.id = 1
+        with pytest.raises(trtmend.UsageError, match="input 'x' is on GPU 1"):
+            engine(x=x, b=y)
 
 
 def test_a_manifest_picks_the_engine_by_the_flag(tmp_path):

@@ -15,8 +15,11 @@ ALIGNMENT = 256  # of every address that TensorRT is given on the GPU
 
 
 class NumPy:
+    def gpu_of(self, array: Any) -> int | None:
+        return None
+
     def is_on_gpu(self, array: Any) -> bool:
-        return False
+        return self.gpu_of(array) is not None
 
     def type_of(self, array: Any) -> str:
         return str(array.dtype.name)
@@ -42,8 +45,8 @@ class NumPy:
 
 
 class CuPy(NumPy):
-    def is_on_gpu(self, array: Any) -> bool:
-        return True
+    def gpu_of(self, array: Any) -> int | None:
+        return int(array.device.id)
 
     def address(self, array: Any) -> int:
         return int(array.data.ptr)
@@ -56,8 +59,8 @@ class CuPy(NumPy):
 
 
 class PyTorch(NumPy):
-    def is_on_gpu(self, array: Any) -> bool:
-        return bool(array.is_cuda)
+    def gpu_of(self, array: Any) -> int | None:
+        return int(array.device.index) if array.is_cuda else None
 
     def type_of(self, array: Any) -> str:
         return str(array.dtype).removeprefix("torch.")

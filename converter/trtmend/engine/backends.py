@@ -11,11 +11,12 @@ from dataclasses import dataclass, replace
 from trtmend.engine import child, targets
 from trtmend.engine.device import Driver, Gpu
 from trtmend.errors import UnavailableError
-from trtmend.legality.backend import BUILDS_WITHOUT_GPU, RTX, TENSORRT, Backend, Feature
+from trtmend.legality.backend import BUILDS_WITHOUT_GPU, RTX, TENSORRT, Backend, Feature, Version
 
 SUPPORTED = Feature(tensorrt=(10, 3), rtx=(1, 0))
 GPU_FREE_WORKER = "work without a GPU"  # any other worker would hold on to GPU memory if it were kept
 _OLDEST_GPU = (7, 5)
+_LAST_WITH_VOLTA = (10, 4)
 
 
 @dataclass(frozen=True)
@@ -133,49 +134,47 @@ def _installation_obstacle(backend: Backend) -> Obstacle | None:
     if found.problem:
         return Obstacle(found.problem, _how_to_install(backend))
     if not backend.has(SUPPORTED):
-        oldest = ".".join(map(str, getattr(SUPPORTED, backend.name)))
+        oldest = spelt(getattr(SUPPORTED, backend.name))
         return Obstacle(f"{backend.title} {found.version} is older than {oldest}", _how_to_install(backend))
     return None
 
 
 def _gpu_obstacle(backend: Backend, driver: Driver, gpu: Gpu) -> Obstacle | None:
+    is_rtx, unsupported = backend.has(BUILDS_WITHOUT_GPU), f"{backend.title} does not support this GPU ({gpu})"
+    if gpu.capability < _OLDEST_GPU and (is_rtx or backend.version > _LAST_WITH_VOLTA):
+        return Obstacle(unsupported, "use one of compute capability 7.5 or more")
+    if is_rtx and gpu.target not in targets.SUPPORTED:
+        return Obstacle(unsupported, how_to_get_standard())
     found = installation(backend)
-    # Standard TensorRT kept Volta up to 10.4.
-    if gpu.capability < _OLDEST_GPU and (backend.has(BUILDS_WITHOUT_GPU) or backend.version > (10, 4)):
-        return Obstacle(
-            f"{backend.title} does not support this GPU ({gpu})", "use one of compute capability 7.5 or more"
-        )
-    if backend.has(BUILDS_WITHOUT_GPU) and gpu.target not in targets.SUPPORTED:
-        return Obstacle(f"{backend.title} does not support this GPU ({gpu})", how_to_get_standard())
     if found and found.cuda and found.cuda > driver.cuda[0]:
-        cause = "this {} is for CUDA {}, and the driver is for CUDA {}.{}".format(
-            backend.title, found.cuda, *driver.cuda
-        )
+        cause = f"this {backend.title} is for CUDA {found.cuda}, and the driver is for CUDA {spelt(driver.cuda)}"
         return Obstacle(cause, f"update the driver, or {how_to_get_standard()}")
     return None
 
 
-def how_to_get_standard() -> str:
-    standard = with_version(TENSORRT)
-    found, driver = installation(standard), find_driver()
-    is_usable = found and not found.problem and standard.has(SUPPORTED) and (found.cuda or 0) <= driver.cuda[0]
-    return "use --backend tensorrt" if is_usable else _how_to_install(standard)
-
-
 def _how_to_install(backend: Backend) -> str:
-    if backend.has(BUILDS_WITHOUT_GPU) and find_driver().gpu is None:
-        return "pip install tensorrt-rtx (Linux and Windows)"
-    driver, found = find_driver(), installation(TENSORRT)
-    if driver.gpu and driver.gpu.is_jetson:
-        return (
-            "sudo apt install python3-libnvinfer (JetPack 6.1 or later), and make the venv with --system-site-packages"
-        )
-    if backend.has(BUILDS_WITHOUT_GPU) and is_installed(TENSORRT):
+    gpu = find_driver().gpu
+    if backend.has(BUILDS_WITHOUT_GPU) and (gpu is None or gpu.target in targets.SUPPORTED):
         return "pip install tensorrt-rtx"
+    return how_to_get_standard()
+
+
+def how_to_get_standard() -> str:
+    standard, driver = with_version(TENSORRT), find_driver()
+    found = installation(standard)
+    wheels_cuda = found.cuda if found else None
+    if found and not found.problem and standard.has(SUPPORTED) and (wheels_cuda or 0,) <= driver.cuda:
+        return "use --backend tensorrt"
+    if driver.gpu and driver.gpu.is_jetson:
+        return "sudo apt install python3-libnvinfer (JetPack 6.1 or later), and use a venv with --system-site-packages"
     extra = "cuda12" if driver.cuda and driver.cuda < (13,) else "tensorrt"
     install = f"pip install 'trtmend[{extra}]'"
-    if found is None or found.cuda is None:
+    if wheels_cuda is None:
         return install
     # The wheels for CUDA 12 and 13 write the same files.
-    wheels = " ".join(f"tensorrt-cu{found.cuda}{part}" for part in ("", "-bindings", "-libs"))
+    wheels = " ".join(f"tensorrt-cu{wheels_cuda}{part}" for part in ("", "-bindings", "-libs"))
     return f"pip uninstall -y tensorrt {wheels} && {install}"
+
+
+def spelt(version: Version) -> str:
+    return ".".join(map(str, version))

@@ -26,7 +26,7 @@ def inventory() -> dict[str, str]:
     return {
         "Python": f"{platform.python_version()} on {platform.system()} {platform.machine()}",
         "GPU": str(driver.gpu or f"none ({driver.problem})"),
-        "Driver": "for CUDA {}.{}".format(*driver.cuda) if driver.cuda else "none",
+        "Driver": f"for CUDA {backends.spelt(driver.cuda)}" if driver.cuda else "none",
         TENSORRT.title: _described(TENSORRT),
         RTX.title: _described(RTX),
         "ONNX Runtime": runtimes or "not installed",

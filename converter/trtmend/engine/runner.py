@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import functools
 import importlib
 import importlib.metadata
@@ -88,6 +89,12 @@ def cuda_runtime() -> Any:
         os.environ[variable] = before
         if not before:
             del os.environ[variable]
+
+
+def current_gpu() -> int:
+    index = ctypes.c_int()
+    cuda_runtime().check(cuda_runtime().handle.cudaGetDevice(ctypes.byref(index)))
+    return index.value
 
 
 def _runtime_folders() -> list[str]:

@@ -12,7 +12,7 @@ import numpy as np
 
 from trtmend.engine import arrays, fitting, label, libraries
 from trtmend.engine.jobs import ALSO_AN_OUTPUT
-from trtmend.engine.runner import close_runner, cuda_runtime, open_runner
+from trtmend.engine.runner import close_runner, cuda_runtime, current_gpu, open_runner
 from trtmend.errors import UsageError
 from trtmend.legality.backend import Backend
 from trtmend.results import Binding
@@ -28,6 +28,7 @@ class Session:
         self._own_types = label.read(output_names, self.runner.engine.name)
         self.by_model_name = {_model_name(bound.name, output_names): bound for bound in self.inputs}
         self._errors = libraries.logger(trt).errors
+        self._gpu = current_gpu()
         self._lock = threading.Lock()
         self._bound: dict[str, Any] = {}  # kept alive for as long as TensorRT holds their addresses
 
@@ -50,6 +51,7 @@ class Session:
             raise UsageError("the engine is closed")
         self._check_names(feed)
         self._bound = {bound.name: _input(name, feed[name], bound) for name, bound in self.by_model_name.items()}
+        self._check_gpus()
         profile = fitting.best_profile(self.inputs, self._bound)
         self._errors.clear()
         try:
@@ -70,6 +72,13 @@ class Session:
         for name in self.by_model_name:
             if name not in feed:
                 raise UsageError(f"input '{name}' is missing; the engine's inputs are {listed}")
+
+    def _check_gpus(self) -> None:
+        if (current := current_gpu()) != self._gpu:
+            raise UsageError(f"the engine is on GPU {self._gpu}, and this thread's current GPU is {current}")
+        for name, array in self._bound.items():
+            if (gpu := arrays.library_of(array).gpu_of(array)) not in (None, self._gpu):
+                raise UsageError(f"input '{name}' is on GPU {gpu}, and the engine on GPU {self._gpu}")
 
     def _copy_out(self, raw: Mapping[str, Any], outputs: Mapping[str, Any], library: arrays.NumPy) -> None:
         from polygraphy.cuda import MemcpyKind
