@@ -108,12 +108,6 @@ def test_a_model_that_gives_only_nan_is_not_passed():
     assert trtmend.rewrite(hopeless).onnx_comparison.status == "not run"
 
 
-def test_random_outputs_are_said_to_be_so():
-    noisy = parse("(uint8[4] x) => (uint8[4] y, float[4] z) { y = Mul(x, x) z = RandomNormalLike<dtype=1>(x) }")
-    outputs = trtmend.rewrite(noisy).onnx_comparison.outputs
-    assert [output.status for output in outputs] == ["passed", "not run"] and "RandomNormalLike" in outputs[1].message
-
-
 def test_indices_stay_valid():
     table = "<float[5] table = {1,2,3,4,5}, int64 two = {2}>"
     lookup = parse(f"(int64[N] ids) => (float[N] y) {table} {{ shifted = Add(ids, two) y = Gather(table, shifted) }}")

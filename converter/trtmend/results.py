@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 
 REPORT_VERSION = 1
 PASSED, FAILED, NOT_RUN = "passed", "failed", "not run"
+NOTHING_REWRITTEN = "nothing was rewritten"  # why the ONNX comparison is not run
 
 
 class HasWeights(Protocol):
@@ -52,7 +53,7 @@ class OutputComparison:
     rtol: float = 0.0
     noise: float = 0.0  # the most that measured rounding noise added to the tolerance
     excess: float = 0.0  # the worst error over its allowance; above 1 fails
-    top_k_share: float | None = None  # of the rows, those whose best class is among the candidate's K best
+    top_k_share: float | None = None  # of the rows, those whose K largest scores are of the same classes
     histogram: dict[str, int] = field(default_factory=dict)  # absolute errors, by power of ten
     error_map: list[list[float]] | None = field(default=None, repr=False)  # of an image-like output
 

@@ -8,19 +8,24 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from trtmend.engine import backends
+from trtmend.engine import backends, child, running
+from trtmend.engine.loading import Source
 from trtmend.errors import MismatchError, UnavailableError, UsageError
-from trtmend.model import files
+from trtmend.legality.backend import Backend
+from trtmend.legality.problem import Problem
+from trtmend.legality.tensors import DOUBLE
+from trtmend.model import files, types
 from trtmend.model.files import Model
 from trtmend.model.record import Record
 from trtmend.options import Options
 from trtmend.pipeline.job import Job
 from trtmend.pipeline.mend import Mended, impossible_range
 from trtmend.pipeline.outcome import Build, Outcome, Repair
-from trtmend.results import FAILED, NOT_RUN, Comparison, Finding, Step
+from trtmend.results import FAILED, NOT_RUN, NOTHING_REWRITTEN, PASSED, Comparison, Finding, Step
+from trtmend.rewriting.journal import finding
 from trtmend.rules.precision import simulated
 from trtmend.verify.gate import Gate
-from trtmend.verify.network import compare_network
+from trtmend.verify.network import compare_network, whose_fault
 
 _MODEL_SUFFIXES = (".onnx", *files.TEXT_SUFFIXES)
 
@@ -32,17 +37,24 @@ def compare_result(job: Job, mended: Mended, outcome: Outcome, why_not_run: str 
     job.options.progress("Loading the original")
     gate = Gate(job.original, repair.model, repair.record, job.options, job.scratch)
     if gate.trials.impossible:
-        blocker = _impossible_range(gate, mended)
-        yield replace(outcome, repair=replace(repair, findings=[*repair.findings, blocker]))
+        yield _blocked(outcome, _impossible_range(gate, mended))
         return
-    yield (outcome := replace(outcome, onnx_comparison=_compare_models(gate, repair.model, repair.record)))
+    if _is_same_graph(job.original, repair.model):
+        comparison = Comparison(message=NOTHING_REWRITTEN)
+    else:
+        comparison = _compare_models(gate, repair.model, repair.record)
+    if comparison.status == FAILED:
+        if blocker := _loss_of_doubles(gate):
+            yield _blocked(outcome, blocker)
+            return
+        skipped = Comparison(message="the rewritten model already differs")
+        outcome = replace(outcome, network_comparison=skipped, engine_comparison=replace(skipped))
+    yield (outcome := replace(outcome, onnx_comparison=comparison))
     _raise_on_a_difference(outcome)
     yield (outcome := replace(outcome, network_comparison=_compare_network(job, gate, repair.model)))
-    if why_not_run:
-        yield (outcome := replace(outcome, engine_comparison=Comparison(message=why_not_run)))
-    else:
-        assert job.engine
-        yield (outcome := replace(outcome, engine_comparison=gate.compare_engine(job.backend.name, job.engine)))
+    comparison = Comparison(message=why_not_run) if why_not_run else _compare_own_engine(job, gate)
+    fault = whose_fault(outcome.network_comparison, comparison)
+    yield (outcome := replace(outcome, engine_comparison=comparison, notes=[*outcome.notes, *filter(None, [fault])]))
     _settle(outcome, job.options)
 
 
@@ -56,21 +68,20 @@ def compare_candidate(job: Job, candidate: Any) -> Iterator[Outcome]:
         outcome := _engine_outcome(job, Path(candidate)) if is_engine else _model_outcome(job, files.load(candidate))
     )
     _settle(outcome, options)
+    if options.network and not is_engine and outcome.network_comparison.status == NOT_RUN:
+        raise UsageError(f"--network: {outcome.network_comparison.message}")
 
 
 def _engine_outcome(job: Job, engine: Path) -> Outcome:
-    if not engine.is_file():
-        raise UsageError(f"cannot read '{engine}': no such file")
-    if reason := backends.why_cannot_run(job.backend):
-        raise UnavailableError(reason)
+    backend = Source.of(engine).runtime(job.options.backend)
     gate = Gate(job.original, None, Record(precision=job.options.precision), job.options, job.scratch)
     message = "the candidate is an engine"
     return Outcome(
-        backend=job.backend,
+        backend=backend,
         build=Build(Step(message=message)),
         onnx_comparison=Comparison(message=message),
         network_comparison=Comparison(message=message),
-        engine_comparison=gate.compare_engine(job.backend.name, engine),
+        engine_comparison=_compare_engine(gate, backend, engine),
     )
 
 
@@ -82,13 +93,48 @@ def _model_outcome(job: Job, candidate: Model) -> Outcome:
     network = Comparison(message="--network compares what TensorRT's parser makes of the candidate")
     if job.options.network:
         network = _compare_network(job, gate, candidate)
+    comparison = _compare_models(gate, candidate, record)
+    if _is_same_graph(job.original, candidate):
+        comparison.notes.append("The candidate has the very graph of the original, so their agreement shows no more.")
     return Outcome(
         repair=Repair(candidate, record),
         build=Build(Step(message=message)),
-        onnx_comparison=_compare_models(gate, candidate, record),
+        onnx_comparison=comparison,
         network_comparison=network,
         engine_comparison=Comparison(message=message),
     )
+
+
+def _is_same_graph(original: Model, other: Model) -> bool:
+    parts = ("opset_import", "functions", "graph")
+    return other is original or (
+        other.files() - {other.path} == original.files() - {original.path}
+        and all(getattr(other.proto, part) == getattr(original.proto, part) for part in parts)
+    )
+
+
+def _blocked(outcome: Outcome, blocker: Finding) -> Outcome:
+    assert outcome.repair
+    return replace(outcome, repair=replace(outcome.repair, findings=[*outcome.repair.findings, blocker]))
+
+
+def _loss_of_doubles(gate: Gate) -> Finding | None:
+    """No rule is at fault where the original itself cannot bear float32."""
+    comparison = gate.loss_of_doubles()
+    if comparison is None:
+        return None
+    nodes = [
+        node
+        for node in gate.subject.graph.walk()
+        if any(t.dtype == types.DOUBLE for t in (*node.inputs, *node.outputs))
+    ]
+    first = comparison.divergence.node if comparison.divergence else None
+    node = next((node for node in nodes if node.origin.name == first), nodes[0])
+    cause = f"TensorRT computes double in float32, and that is not enough here: {_differences(comparison)}"
+    advice = (
+        "If your values are smaller, give their range with --val-range; else subtract their offset before the model."
+    )
+    return finding(node, Problem(DOUBLE, cause, miscomputes=True), "blocked", advice)
 
 
 def _impossible_range(gate: Gate, mended: Mended) -> Finding:
@@ -105,16 +151,36 @@ def _compare_models(gate: Gate, candidate: Model, record: Record) -> Comparison:
 
 
 def _compare_network(job: Job, gate: Gate, model: Model) -> Comparison:
-    if reason := backends.why_cannot_build(job.backend):
+    backend = backends.stand_in(job.backend) or job.backend
+    if reason := backends.why_cannot_build(backend):
         return Comparison(message=reason)
-    return compare_network(gate, model, job.backend.name, job.scratch)
+    return gate.not_run() or compare_network(gate, model, backend.name, job.scratch)
+
+
+def _compare_own_engine(job: Job, gate: Gate) -> Comparison:
+    assert job.engine
+    try:
+        return _compare_engine(gate, job.backend, job.engine)
+    except running.CannotLoad as error:
+        return Comparison(message=f"the engine was not run, because {error}")
+
+
+def _compare_engine(gate: Gate, backend: Backend, engine: Path) -> Comparison:
+    try:
+        return gate.compare_engine(lambda feeds: running.run_feeds(backend, engine, feeds))
+    except child.Crashed as crash:
+        return Comparison(status=FAILED, message=f"the engine crashed: {crash}")
 
 
 def _raise_on_a_difference(outcome: Outcome) -> None:
     for comparison in outcome.comparisons:
         if comparison.status == FAILED:
-            details = [f"'{output.name}': {output.message}" for output in comparison.outputs if not output]
-            raise MismatchError("; ".join([comparison.message, *details[:3]]))
+            raise MismatchError(_differences(comparison))
+
+
+def _differences(comparison: Comparison) -> str:
+    details = [f"'{output.name}': {output.message}" for output in comparison.outputs if not output]
+    return "; ".join([comparison.message, *details[:3]])
 
 
 def _settle(outcome: Outcome, options: Options) -> None:
@@ -125,8 +191,9 @@ def _settle(outcome: Outcome, options: Options) -> None:
 
 
 def require_evidence(outcome: Outcome) -> None:
-    """`compare` is a gate, and must not pass on nothing."""
+    """`compare` is a gate, and must not pass on nothing: some step must have checked every output."""
     for part in [part for _, part in outcome.variants] or [outcome]:
-        for comparison in part.comparisons:
-            if comparison.dropped_feeds and not comparison.feeds:
-                raise UsageError(comparison.message)
+        if not any(comparison.status == PASSED for comparison in part.comparisons):
+            tried = [each for each in part.comparisons if each.message != NOTHING_REWRITTEN]
+            nearest = max(tried, key=lambda each: (each.feeds, each.dropped_feeds))
+            raise UsageError(f"nothing is shown to be equal: {nearest.message}")

@@ -21,10 +21,11 @@ from trtmend.model.types import Feed
 from trtmend.results import Coverage
 from trtmend.rewriting.builder import Builder, Value
 from trtmend.verify.feeds import FeedMaker, Recipe
-from trtmend.verify.runners import CannotLoad, RunFailed, Runner
+from trtmend.verify.runners import CannotLoad, Endless, RunFailed, Runner
 from trtmend.verify.subject import Subject
 
 _COUNTS = "trtmend/branch_counts"
+_MAX_ENDLESS_RUNS = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +42,7 @@ class Tracker:
     def __init__(self, subject: Subject, ranges: Ranges, fixed: Feed, scratch: Scratch) -> None:
         self.arms: list[Arm] = []
         self.reached: set[Arm] = set()
+        self.endless_runs = 0
         self._runner: Runner | None = None
         if not any(node.kind == "If" for node in subject.graph.walk()):
             return
@@ -94,23 +96,26 @@ class Tracker:
         return total
 
     def _carry(self, node: Node, start: Tensor, counted: Tensor) -> None:
-        body, is_loop = node.bodies["body"], node.op == "Loop"
+        body = node.bodies["body"]
+        first_input, first_output = (2, 1) if node.op == "Loop" else (0, 0)  # of the carried values
         so_far = Tensor("trtmend/so_far", types.INT64, start.shape)
         this_time = self._count(body).tensor
         b = Builder(self._inference, Origin("trtmend/count", "", ""), "count")
-        _return(body, int(is_loop), b.op("Add", b.value(so_far), b.value(this_time)).tensor)
+        _return(body, first_output, b.op("Add", b.value(so_far), b.value(this_time)).tensor)
         body.nodes += b.nodes
-        body.inputs.insert(2 * is_loop, so_far)
-        node.inputs.insert(2 * is_loop, start)
+        body.inputs.insert(first_input, so_far)
+        node.inputs.insert(first_input, start)
         node.outputs.insert(0, counted)
 
-    def visit(self, feed: Feed) -> bool:
+    def visit(self, feed: Feed, seconds: float) -> bool:
         """True if the feed runs and takes a branch that none took before."""
         if self._runner is None or not self.wanted():
             return False
         try:
-            counts = self._runner.run(feed)[_COUNTS]
-        except RunFailed:
+            counts = self._runner.run(feed, seconds)[_COUNTS]
+        except RunFailed as failure:
+            if isinstance(failure, Endless):
+                self.endless_runs += 1
             return False
         new = {arm for arm, count in zip(self.arms, counts, strict=True) if count} - self.reached
         self.reached |= new
@@ -140,19 +145,21 @@ def _return(body: Graph, position: int, tensor: Tensor) -> None:
         body.declared_outputs.insert(position, onnx.helper.make_tensor_value_info("", types.INT64, tensor.static_shape))
 
 
-def search(tracker: Tracker, maker: FeedMaker, starts: list[Recipe], budget: int, seed: int) -> list[Recipe]:
+def search(
+    tracker: Tracker, maker: FeedMaker, starts: list[Recipe], budget: int, seed: int, seconds: float
+) -> list[Recipe]:
     """Vary recipes until every branch is taken or `budget` runs are spent. Each success is varied in turn."""
     found: list[Recipe] = []
     rng = random.Random(seed)
     streams = [_variations(tracker, maker, recipe, rng) for recipe in starts]
-    while streams and budget and tracker.wanted():
+    while streams and budget and tracker.wanted() and tracker.endless_runs < _MAX_ENDLESS_RUNS:
         recipe = next(streams[0], None)
         if recipe is None:
             del streams[0]
             continue
         budget -= 1
         streams.append(streams.pop(0))
-        if tracker.visit(maker.make(recipe)):
+        if tracker.visit(maker.make(recipe), seconds):
             found.append(recipe)
             streams.insert(0, _variations(tracker, maker, recipe, rng))
     return found

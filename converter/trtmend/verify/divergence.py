@@ -1,62 +1,91 @@
-"""Finds the first tensor in which two models part ways. Tensors are matched by name, in the main graph."""
+"""Finds the first tensor of the user's model in which a candidate parts from it. Tensors are matched by name."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
+from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import onnx
 
+from trtmend.analysis.ranges import value_at
+from trtmend.model import dims
 from trtmend.model.exporter import RULE_KEY
-from trtmend.model.files import Model, Scratch
-from trtmend.model.importer import inline_functions
+from trtmend.model.graph import Graph, Tensor
 from trtmend.model.types import Feed
-from trtmend.results import Divergence
-from trtmend.verify.metrics import Tolerance, as_recorded, compare_arrays, is_float
-from trtmend.verify.runners import CannotLoad, RunFailed, Runner, quiet
+from trtmend.options import EVERY
+from trtmend.results import Divergence, OutputComparison
+from trtmend.verify.contender import Contender
+from trtmend.verify.metrics import compare_arrays, is_float, is_number
+from trtmend.verify.original import Original
+from trtmend.verify.runners import RunFailed
+from trtmend.verify.tolerance import Standard
+
+MAX_TRACED_ELEMENTS = 128 << 20  # in one run
 
 
-def first_divergence(
-    original: Model,
-    candidate: Model,
-    feeds: tuple[Feed, Feed],
-    tolerance: Callable[[np.ndarray], Tolerance],
-    scratch: Scratch,
-) -> Divergence | None:
-    original, candidate = inline_functions(original), inline_functions(candidate)
-    known = {name for node in original.proto.graph.node for name in node.output}
-    producers = {name: node for node in candidate.proto.graph.node for name in node.output if name and name in known}
-    try:
-        expected, actual = (
-            Runner(_exposing(model, list(producers)), scratch).run(feed)
-            for model, feed in zip((original, candidate), feeds, strict=True)
-        )
-    except (CannotLoad, RunFailed):
-        return None
-    for name, node in producers.items():
-        if name not in expected or name not in actual:
-            continue
-        reference, array = expected[name], actual[name]
-        # Repairs and lower precision change the types of inner tensors.
-        if is_float(reference) and is_float(array):
-            array = array.astype(reference.dtype)
-        reference = as_recorded(reference, recorded=reference.dtype != array.dtype)
-        with quiet():
-            agrees = compare_arrays(
-                name,
-                reference.astype(array.dtype) if reference.dtype == np.uint8 else reference,
-                array,
-                tolerance(reference),
-            )
-        if not agrees:
-            rule = next((entry.value for entry in node.metadata_props if entry.key == RULE_KEY), None)
-            return Divergence(tensor=name, node=node.name or name, op=node.op_type, rule=rule)
+def first_divergence(original: Original, contender: Contender, feed: Feed) -> Divergence | None:
+    for tensors in _in_batches(original.subject.graph, feed):
+        try:
+            actual = contender.trace(feed, [tensor.name for tensor in tensors])
+            expected = original.trace(feed, actual) if actual else {}
+        except RunFailed:
+            return None
+        for tensor in (tensor for tensor in tensors if tensor.name in expected and tensor.producer):
+            if not compare_inner(original, tensor, expected[tensor.name], actual[tensor.name]):
+                return _at(tensor)
     return None
 
 
-def _exposing(model: Model, names: list[str]) -> Model:
-    proto = onnx.ModelProto()
-    proto.CopyFrom(model.proto)
-    returned = {info.name for info in proto.graph.output}
-    proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names if name not in returned)
-    return Model(proto, model.folder)
+def compare_inner(original: Original, tensor: Tensor, expected: np.ndarray, actual: np.ndarray) -> OutputComparison:
+    # Repairs and lower precision change the types of inner tensors.
+    if is_number(expected) and is_number(actual) and is_float(expected) == is_float(actual):
+        actual = actual.astype(expected.dtype, copy=False)
+    standard = Standard(original.lineage(tensor))
+    if is_float(expected):
+        standard = Standard.of(EVERY, expected, standard.lineage, False, original.options)
+    return compare_arrays(tensor.name, expected, actual, standard.tolerance(expected))
+
+
+def _at(tensor: Tensor) -> Divergence:
+    assert tensor.producer
+    return Divergence(tensor=tensor.name, node=tensor.producer.origin.name, op=tensor.producer.op, rule=None)
+
+
+def failing_node(graph: Graph, name: str) -> Divergence | None:
+    """The user's node that a candidate's node stands for. A rule's nodes are named `NODE/Op`."""
+    nodes = {node.origin.name: node for node in graph.walk()}
+    while name and name not in nodes:
+        name = name.rpartition("/")[0]
+    outputs = [tensor for tensor in nodes[name].outputs if tensor.name] if name else []
+    return _at(outputs[0]) if outputs else None
+
+
+def as_in_candidate(found: Divergence, candidate: onnx.GraphProto) -> Divergence:
+    """With the candidate's node for that tensor, and the rule that made it."""
+    for node in candidate.node:
+        if found.tensor in node.output:
+            rule = next((entry.value for entry in node.metadata_props if entry.key == RULE_KEY), None)
+            return replace(found, node=node.name or found.tensor, op=node.op_type, rule=rule)
+    return found
+
+
+def _in_batches(graph: Graph, feed: Feed) -> Iterator[list[Tensor]]:
+    sizes = {
+        symbol: size
+        for tensor in graph.inputs
+        if tensor.name in feed
+        for dim, size in zip(tensor.shape or (), feed[tensor.name].shape, strict=False)
+        for symbol in dims.symbols(dim)
+    }
+    batch: list[Tensor] = []
+    elements = 0
+    for tensor in (tensor for node in graph.nodes for tensor in node.outputs if tensor.name):
+        batch.append(tensor)
+        elements += math.prod(value_at(dim, sizes) or 1 for dim in tensor.shape or ())
+        if elements > MAX_TRACED_ELEMENTS:
+            yield batch
+            batch, elements = [], 0
+    if batch:
+        yield batch

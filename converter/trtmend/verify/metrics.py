@@ -1,4 +1,4 @@
-"""The verdict on one output, and the figures that go with it."""
+"""The verdict on one output for one feed, and the figures that go with it."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trtmend.model import types
 from trtmend.results import FAILED, PASSED, OutputComparison
 
 _MAP_SIDE = 96
@@ -15,13 +14,37 @@ _DECADES = np.arange(-8, 2)
 
 @dataclass(frozen=True)
 class Tolerance:
-    atol: float
+    atol: float  # the most that any element gets
     rtol: float
-    noise: np.ndarray | float = 0.0  # measured on the model, for each element
+    allowed: np.ndarray | float  # the error of each element, with the noise
+    noise: float = 0.0  # the most that measured noise added
 
 
 def is_float(array: np.ndarray) -> bool:
     return array.dtype.kind in "fV"  # bfloat16 is of kind V
+
+
+def is_number(array: np.ndarray) -> bool:
+    return array.dtype.kind in "biufV"
+
+
+def as_floats(array: np.ndarray) -> np.ndarray:
+    """In float32 where that holds every value, since outputs can be large."""
+    is_narrow = array.dtype.itemsize <= (4 if is_float(array) else 2)
+    return array.astype(np.float32 if is_narrow else np.float64, copy=False)
+
+
+def finite(array: np.ndarray) -> np.ndarray:
+    """As floats, with 0 for what is not a finite number."""
+    if not is_number(array):
+        return np.zeros(array.shape)
+    values = as_floats(array)
+    is_finite = np.isfinite(values)
+    return values if is_finite.all() else np.where(is_finite, values, 0)
+
+
+def magnitude(array: np.ndarray) -> np.ndarray:
+    return np.asarray(np.abs(finite(array)))
 
 
 def absolute_error(expected: np.ndarray, actual: np.ndarray) -> np.ndarray:
@@ -31,41 +54,49 @@ def absolute_error(expected: np.ndarray, actual: np.ndarray) -> np.ndarray:
         larger, smaller = (np.asarray(pick(expected, actual)).astype(np.uint64) for pick in (np.maximum, np.minimum))
         return np.asarray(larger - smaller, np.float64)
     if not is_float(expected):
-        return np.asarray(expected != actual, np.float64)
-    a, b = expected.astype(np.float64), actual.astype(np.float64)
-    return np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0, np.nan_to_num(np.abs(a - b), nan=np.inf, posinf=np.inf))
+        return np.asarray(expected != actual, np.float32)
+    a, b = as_floats(expected), as_floats(actual)
+    error = np.asarray(np.abs(a - b))
+    if np.isfinite(error).all():
+        return error
+    return np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0, np.nan_to_num(error, nan=np.inf, posinf=np.inf))
 
 
-def magnitude(array: np.ndarray) -> np.ndarray:
-    """Absolute values, with 0 for what is not a finite number."""
-    values = array.astype(np.float64) if array.dtype.kind in "biufV" else np.zeros(array.shape)
-    return np.abs(np.nan_to_num(values, nan=0, posinf=0, neginf=0))
+def form_difference(expected: np.ndarray, actual: np.ndarray) -> str | None:
+    if expected.dtype != actual.dtype:
+        return f"its type is {actual.dtype}, not {expected.dtype}"
+    if expected.shape != actual.shape:
+        return f"its shape is {list(actual.shape)}, not {list(expected.shape)}"
+    return None
+
+
+def failure(name: str, message: str) -> OutputComparison:
+    return OutputComparison(name=name, status=FAILED, message=message, excess=np.inf)
 
 
 def compare_arrays(name: str, expected: np.ndarray, actual: np.ndarray, tolerance: Tolerance) -> OutputComparison:
-    if expected.dtype != actual.dtype:
-        return OutputComparison(name=name, status=FAILED, message=f"its type is {actual.dtype}, not {expected.dtype}")
-    if expected.shape != actual.shape:
-        return OutputComparison(
-            name=name, status=FAILED, message=f"its shape is {list(actual.shape)}, not {list(expected.shape)}"
-        )
-    result = OutputComparison(
-        name=name,
-        status=PASSED,
-        atol=tolerance.atol,
-        rtol=tolerance.rtol,
-        noise=float(np.max(tolerance.noise, initial=0)),
-    )
+    if difference := form_difference(expected, actual):
+        return failure(name, difference)
+    result = OutputComparison(name=name, status=PASSED, atol=tolerance.atol, rtol=tolerance.rtol, noise=tolerance.noise)
     if expected.size == 0:
         return result
+    if np.array_equal(expected, actual):  # the usual case, and worth the short cut
+        result.position = result.rel_position = (0,) * expected.ndim
+        result.cosine_similarity = cosine(expected, actual)
+        result.histogram = _histogram(np.zeros(0)) | {"0": expected.size}
+        result.error_map = _error_map(np.zeros(expected.shape, np.float32))
+        return result
     error, size = absolute_error(expected, actual), magnitude(expected)
-    wrong = error > tolerance.atol + tolerance.rtol * size + tolerance.noise
-    relative = np.divide(error, size, out=np.zeros_like(error), where=size > 0)
+    wrong = error > tolerance.allowed
     result.max_abs_error, result.position = _largest(error)
-    result.max_rel_error, result.rel_position = _largest(relative)
+    result.max_rel_error, result.rel_position = _largest(np.divide(error, size, np.zeros_like(error), where=size > 0))
     result.mismatch_share = float(wrong.mean())
-    result.cosine_similarity = _cosine(expected, actual)
+    result.cosine_similarity = cosine(expected, actual)
     result.histogram, result.error_map = _histogram(error), _error_map(error)
+    if is_float(expected):
+        result.excess = float(np.divide(error, tolerance.allowed, np.zeros_like(error), where=error > 0).max())
+    elif wrong.any():
+        result.excess = 1 + 100 * result.mismatch_share
     if wrong.any():
         _, where = _largest(np.where(wrong, error, 0))
         result.status = FAILED
@@ -79,18 +110,17 @@ def _largest(values: np.ndarray) -> tuple[float, tuple[int, ...]]:
     return float(values[position]), position
 
 
-def _cosine(expected: np.ndarray, actual: np.ndarray) -> float | None:
-    if expected.dtype.kind not in "biufV":
-        return None
-    a, b = (np.nan_to_num(array.astype(np.float64).ravel(), nan=0, posinf=0, neginf=0) for array in (expected, actual))
-    norms = float(np.linalg.norm(a) * np.linalg.norm(b))
-    return float(np.clip(a @ b / norms, -1, 1)) if 0 < norms < np.inf else None
+def cosine(expected: np.ndarray, actual: np.ndarray) -> float | None:
+    a, b = finite(expected).ravel(), finite(actual).ravel()
+    ab, aa, bb = (float(np.einsum("i,i", x, y, dtype=np.float64)) for x, y in ((a, b), (a, a), (b, b)))
+    norms = aa**0.5 * bb**0.5
+    return float(np.clip(ab / norms, -1, 1)) if 0 < norms < np.inf else None
 
 
 def _histogram(error: np.ndarray) -> dict[str, int]:
     labels = ["0", *(f"≤1e{decade}" for decade in _DECADES), f">1e{_DECADES[-1]}"]
-    counts = np.bincount(np.searchsorted([0, *10.0**_DECADES], error.ravel()), minlength=len(labels))
-    return dict(zip(labels, counts.tolist(), strict=True))
+    within = [0, *(np.count_nonzero(error <= bound) for bound in (0, *(10.0**_DECADES).tolist())), error.size]
+    return dict(zip(labels, np.diff(within).tolist(), strict=True))
 
 
 def _error_map(error: np.ndarray) -> list[list[float]] | None:
@@ -105,11 +135,3 @@ def _error_map(error: np.ndarray) -> list[list[float]] | None:
     for axis, length in enumerate(plane.shape):
         plane = np.maximum.reduceat(plane, np.arange(0, length, -(-length // _MAP_SIDE)), axis)
     return plane.tolist()
-
-
-def as_recorded(expected: np.ndarray, recorded: bool) -> np.ndarray:
-    """The reference's output in the type that TensorRT binds in its place."""
-    dtype = types.from_numpy(expected.dtype) if expected.dtype.kind in "iuf" else types.UNKNOWN
-    return (
-        expected.astype(types.to_numpy(types.CARRIERS[dtype])) if recorded and dtype in types.UNBINDABLE else expected
-    )

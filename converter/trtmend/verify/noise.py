@@ -1,99 +1,162 @@
-"""How far rounding alone moves the original's outputs. Measured only when a comparison would otherwise fail."""
+"""Whether rounding explains a difference, going by how far the shaken original moves."""
 
 from __future__ import annotations
 
-import contextlib
-import functools
+import enum
+from dataclasses import dataclass, replace
 
-import ml_dtypes
 import numpy as np
 
-from trtmend.analysis.infer import Inference
-from trtmend.model import types
-from trtmend.model.files import Scratch
-from trtmend.model.types import Feed
-from trtmend.rewriting.builder import Builder
-from trtmend.rules.resize.samples import saturated
-from trtmend.verify.metrics import absolute_error, is_float, magnitude
-from trtmend.verify.runners import CannotLoad, RunFailed, Runner, quiet
-from trtmend.verify.subject import Subject
+from trtmend.verify import rows, spectra
+from trtmend.verify.lineage import Passed
+from trtmend.verify.metrics import Tolerance, absolute_error, as_floats, finite, is_float, is_number
+from trtmend.verify.tolerance import MAX_SPREAD_SHARE, Standard, by_planes
 
-SAMPLES = 4
-MARGIN = 8  # a few samples underestimate the worst case
-MAX_SHARE = 0.01  # of an output's typical size; a larger change is a jump, such as another branch, and not noise
+MARGIN = 2  # a few runs underestimate the worst case
+MAX_TIE_SHARE, MAX_LOWERED_TIE_SHARE, FEW_TIES = 0.05, 0.01, 2
+_COMMON = 0.95  # a move that this quantile of the elements makes, any element may make
 
 
-class NoiseMeter:
-    def __init__(self, subject: Subject, runner: Runner, scratch: Scratch) -> None:
-        self._subject, self._runner, self._scratch = subject, runner, scratch
+class Cause(enum.Enum):
+    FAULT = enum.auto()
+    ROUNDING = enum.auto()
+    UNCLEAR = enum.auto()  # the original moves as much, but then so little is left that the feed shows nothing
 
-    def measure(self, feed: Feed, expected: Feed) -> dict[str, np.ndarray]:
-        """What to add to the absolute tolerance of each element of each output."""
-        rng = np.random.default_rng(0)
-        runs = [(self._runner, {name: _nudged(array, rng) for name, array in feed.items()}) for _ in range(SAMPLES)]
-        rounding = _deviations([*runs, (self._reordered, feed)], expected)
-        pixels = _deviations([(runner, feed) for runner in self._dithered], expected)
-        noise = {}
-        for name, array in expected.items():
-            # Interpolated integers may be off by one, and what is computed from them moves with that. The quantile
-            # stands in for moves that the samples missed; the maximum would let one flipped element excuse all.
-            typical = np.quantile(pixels[name], 0.9, method="lower") if array.size else 0
-            noise[name] = np.maximum(pixels[name], typical) * (2 if is_float(array) else 1)
-            if is_float(array) and array.size:
-                size = magnitude(array)
-                ceiling = max(MAX_SHARE, MARGIN * _epsilon(array)) * np.maximum(size, np.sqrt(np.mean(size**2)))
-                deviation = np.where(rounding[name] <= ceiling, rounding[name], 0)
-                noise[name] += np.minimum(MARGIN * np.maximum(deviation, np.median(deviation)), ceiling)
-        return noise
 
-    @functools.cached_property
-    def _reordered(self) -> Runner | None:
-        """ONNX Runtime's optimiser fuses operators, and so rounds in other places."""
-        with contextlib.suppress(CannotLoad):
-            return Runner(self._subject.model, self._scratch, optimised=True, trusted=self._subject.suits_onnxruntime)
+@dataclass(frozen=True)
+class Explanation:
+    cause: Cause
+    tolerance: Tolerance
+    unexplained: int = 0  # how many elements
+    remark: str = ""
+
+
+class Envelope:
+    """Where the shaken runs put each element of one output, for one feed."""
+
+    def __init__(self, expected: np.ndarray) -> None:
+        self.expected = expected
+        self.runs = self.resized = 0
+        self.low = self.high = self._centre = finite(expected)
+        self.changed = np.zeros(expected.shape, bool)
+        self.energies: list[float] = []  # the root mean square of each run's moves
+        self.spectral_distance = 0.0
+
+    def add(self, sample: np.ndarray | None) -> None:
+        self.runs += 1
+        if sample is None or sample.shape != self.expected.shape:
+            self.resized += 1
+        elif not is_number(sample):
+            self.changed |= sample != self.expected
+        else:
+            values = as_floats(sample).astype(self._centre.dtype, copy=False)
+            values = np.where(np.isfinite(values) & np.isfinite(as_floats(self.expected)), values, self._centre)
+            self.low, self.high = np.minimum(self.low, values), np.maximum(self.high, values)
+            self.energies.append(_root_mean_square(values - self._centre))
+            if spectra.is_waveform(sample):
+                self.spectral_distance = max(self.spectral_distance, spectra.distance(self._centre, values))
+
+    @property
+    def deviation(self) -> np.ndarray:
+        return np.maximum(self.high - self._centre, self._centre - self.low)
+
+
+def explain(envelope: Envelope, actual: np.ndarray, standard: Standard) -> Explanation:
+    expected, tolerance = envelope.expected, standard.tolerance(envelope.expected)
+    if actual.shape != expected.shape or 2 * envelope.resized >= envelope.runs > 0:
+        if envelope.resized:
+            return Explanation(Cause.UNCLEAR, tolerance, remark="rounding changes its shape in the original too")
+        return Explanation(Cause.FAULT, tolerance, 1)
+    error = absolute_error(expected, actual)
+    if not is_number(expected):
+        return _with_ties(error > 0, envelope.changed, tolerance, standard)
+    deviation = envelope.deviation
+    common = _common_move(expected, deviation, standard)
+    noise = np.minimum(MARGIN * np.maximum(deviation, common), standard.noise_ceiling(expected))
+    if not is_float(expected):
+        noise = np.zeros(()) if Passed.RANKING in standard.lineage else np.floor(noise / MARGIN + 0.5)
+    widened = replace(tolerance, allowed=tolerance.allowed + noise, noise=float(noise.max()))
+    wrong = error > widened.allowed
+    # Small moves may each be in bounds, and yet be too many, as under a wrong zero point.
+    surplus = np.where(wrong, 0, np.maximum(error - tolerance.allowed, 0))
+    if _root_mean_square(surplus) > MARGIN * max(envelope.energies, default=0):
+        return Explanation(Cause.FAULT, tolerance, int(np.sum(error > tolerance.allowed)))
+    if not wrong.any():
+        return Explanation(Cause.ROUNDING, widened)
+    values, slack = as_floats(actual), tolerance.allowed + MARGIN * common
+    reached = (values >= envelope.low - slack) & (values <= envelope.high + slack) & np.isfinite(error)
+    reached &= deviation + common > 0
+    if Passed.JUMP not in standard.lineage:
+        is_flat = not np.ptp(finite(expected))  # nothing to measure the noise against
+        if is_flat and reached[wrong].all():
+            return Explanation(Cause.UNCLEAR, widened, remark="it is lost in the original's rounding noise")
+        reached = np.zeros((), bool)
+    found = _with_ties(wrong, reached, widened, standard)
+    if found.cause is Cause.ROUNDING:
+        return found
+    return _reordered(envelope, actual, wrong, widened, standard) or _by_spectrum(envelope, actual, widened) or found
+
+
+def _root_mean_square(values: np.ndarray) -> float:
+    return float(np.sqrt(np.mean(np.square(values, dtype=np.float64)))) if values.size else 0.0
+
+
+def _common_move(expected: np.ndarray, deviation: np.ndarray, standard: Standard) -> np.ndarray:
+    """Stands in for the moves that a few runs miss. Moves that are large beside the spread are jumps, and no noise."""
+    if not is_float(expected) and Passed.RANKING in standard.lineage:
+        return np.zeros(())
+    move = float(np.quantile(deviation, _COMMON, method="lower"))
+    if move > 2 * MAX_SPREAD_SHARE * float(finite(expected).std(dtype=np.float64)):
+        return np.zeros(())
+    if Passed.QUANTISER in standard.lineage:  # one step is the same for all
+        return np.asarray(move)
+    return np.minimum(move, 4 * by_planes(deviation, lambda x, axes: x.max(axes, keepdims=True), slack=1))
+
+
+def _most_ties(standard: Standard, count: int) -> float:
+    return count * (MAX_LOWERED_TIE_SHARE if standard.lowered else MAX_TIE_SHARE)
+
+
+def _with_ties(wrong: np.ndarray, reached: np.ndarray, tolerance: Tolerance, standard: Standard) -> Explanation:
+    """`reached` says where the original's own rounding leads as far."""
+    ties, unexplained = int(np.sum(wrong & reached)), int(np.sum(wrong & ~reached))
+    excusing = replace(tolerance, allowed=np.where(wrong & reached, np.inf, tolerance.allowed))
+    if unexplained:
+        return Explanation(Cause.FAULT, excusing, unexplained)
+    if ties > max(FEW_TIES, _most_ties(standard, wrong.size)):
+        return Explanation(Cause.UNCLEAR, tolerance, remark="rounding moves as many elements in the original")
+    remark = f"{ties} of {wrong.size} elements differ at ties, which rounding breaks both ways in the original"
+    return Explanation(Cause.ROUNDING, excusing, remark=remark)
+
+
+def _reordered(
+    envelope: Envelope, actual: np.ndarray, wrong: np.ndarray, tolerance: Tolerance, standard: Standard
+) -> Explanation | None:
+    if Passed.ORDER not in standard.lineage:
         return None
-
-    @functools.cached_property
-    def _dithered(self) -> list[Runner | None]:
-        """The model with every interpolated integer moved by one: all down, all up, and each way at random."""
-        if not any(self._subject.integer_interpolations()):
-            return []
-        return [self._dither(-1.0, -0.5), self._dither(0.5, 1.0), *[self._dither(-1.0, 1.0)] * SAMPLES]
-
-    def _dither(self, low: float, high: float) -> Runner | None:
-        probe = self._subject.copy()
-        for graph, node in probe.integer_interpolations():
-            b = Builder(Inference(probe.opset), node.origin, "dither")
-            [exact] = b.like(node, [b.value(tensor) for tensor in node.inputs])
-            level = exact.cast(types.FLOAT)
-            sign = b.op("Sign", b.op("RandomUniformLike", level, low=low, high=high, seed=1.0))
-            moved = level + sign * b.floor(b.op("Abs", level) * 2.0**-21 + 1)  # float32 holds 24 bits of a large one
-            node.outputs[0].replace_with(saturated(moved, exact.dtype).cast(exact.dtype).tensor)
-            position = graph.nodes.index(node)
-            graph.nodes[position : position + 1] = b.nodes
-        with contextlib.suppress(CannotLoad):
-            return Runner(probe.export(), self._scratch, trusted=self._subject.suits_onnxruntime)
+    expected, unstable = envelope.expected, envelope.deviation > tolerance.allowed
+    found = rows.reordering(expected, actual, wrong, unstable, tolerance.allowed)
+    if found is None:
         return None
+    if found.unmatched > _most_ties(standard, found.rows):
+        return Explanation(Cause.UNCLEAR, tolerance, remark="rounding picks other rows in the original too")
+    remark = f"{found.moved} of {found.rows} rows change places at tied scores, as they do in the original"
+    return Explanation(Cause.ROUNDING, replace(tolerance, allowed=np.inf), remark=remark)
 
 
-def _epsilon(array: np.ndarray) -> float:
-    return max(float(ml_dtypes.finfo(array.dtype).eps), 2.0**-23)  # TensorRT computes double in float32
-
-
-def _nudged(array: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    if not is_float(array):
-        return array
-    return np.asarray(array.astype(np.float64) * (1 + _epsilon(array) * rng.choice([-1, 1], array.shape))).astype(
-        array.dtype
+def _by_spectrum(envelope: Envelope, actual: np.ndarray, tolerance: Tolerance) -> Explanation | None:
+    """Only for a waveform that rounding moves far more than it moves its spectrum."""
+    expected = envelope.expected
+    if not spectra.is_waveform(expected) or not np.isfinite(absolute_error(expected, actual)).all():
+        return None
+    own, level = envelope.spectral_distance, _root_mean_square(finite(expected))
+    if not 0 < own * level * spectra.MIN_GAIN < max(envelope.energies):
+        return None
+    distance = spectra.distance(finite(expected), finite(actual))
+    if distance > min(MARGIN * own, spectra.MAX_DISTANCE):
+        return None
+    remark = (
+        f"rounding shifts its phases in the original too, so its spectrum was compared:"
+        f" that is {distance:.1%} off, and the original's own moves by {own:.1%}"
     )
-
-
-def _deviations(runs: list[tuple[Runner | None, Feed]], expected: Feed) -> dict[str, np.ndarray]:
-    worst = {name: np.zeros(array.shape) for name, array in expected.items()}
-    for runner, feed in runs:
-        with contextlib.suppress(RunFailed), quiet():
-            for name, array in (runner.run(feed) if runner else {}).items():
-                if name in expected and array.shape == expected[name].shape:
-                    error = absolute_error(expected[name], array)
-                    worst[name] = np.maximum(worst[name], np.where(np.isfinite(error), error, 0))
-    return worst
+    return Explanation(Cause.ROUNDING, replace(tolerance, allowed=np.inf), remark=remark)

@@ -1,29 +1,31 @@
-"""onnx.reference, with Resize kept in step with ONNX Runtime, from which it differs on ties."""
+"""onnx.reference, with a deadline, and with Resize kept in step with ONNX Runtime, from which it differs on ties."""
 
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Callable
 from typing import Any
-from unittest import mock
 
 import numpy as np
 import onnx
 from onnx import helper
 from onnx.reference import ReferenceEvaluator
-from onnx.reference.ops import op_resize
+from onnx.reference.op_run import OpRun
 
 from trtmend.model import types
 from trtmend.model.importer import opset_of
-from trtmend.verify.sessions import session
+from trtmend.verify.interpolation import interpolated
+from trtmend.verify.sessions import Session
 
 
-def evaluator(model: onnx.ModelProto, trust_onnxruntime: bool = True) -> ReferenceEvaluator:
-    opset = opset_of(model)
+def evaluator(
+    model: onnx.ModelProto, trust_onnxruntime: bool = True, before_each_graph: Callable[[], None] = lambda: None
+) -> ReferenceEvaluator:
+    """`before_each_graph` is called on every trip of a loop too, and may raise to end the run."""
+    opset, rng = opset_of(model), np.random.default_rng(0)
 
-    class Resize(op_resize.Resize):
-        op_domain = ""
-
-        def _run(self, x: np.ndarray, *operands: Any, **attributes: Any) -> tuple[np.ndarray]:  # type: ignore[override]
+    class Resize(OpRun):
+        def _run(self, x: np.ndarray, *operands: Any, **_: Any) -> tuple[np.ndarray]:
             given = {attribute.name: helper.get_attribute_value(attribute) for attribute in self.onnx_node.attribute}
             if given.get("mode", b"nearest") == b"nearest":
                 return (_nearest(given, opset, x, operands),)
@@ -31,17 +33,21 @@ def evaluator(model: onnx.ModelProto, trust_onnxruntime: bool = True) -> Referen
                 with contextlib.suppress(Exception):  # a type or a form that it rejects
                     return (_run_resize(given, opset, x, operands),)
             if opset < 11:
-                operands, attributes["coordinate_transformation_mode"] = (None, *operands), "asymmetric"
-            with mock.patch.object(op_resize, "_compute_x_ori", _snapped_coordinates):
-                return super()._run(x, *operands, **attributes)
+                operands, given["coordinate_transformation_mode"] = (None, *operands), b"asymmetric"
+            return (interpolated(given, x, *operands),)
 
-    return ReferenceEvaluator(model, new_ops=[Resize])
+    class RandomUniformLike(OpRun):
+        """Seeded, it goes on to new numbers in each run, as in ONNX Runtime."""
 
+        def _run(self, x: np.ndarray, low: float, high: float, dtype: int | None, **_: Any) -> tuple[np.ndarray]:
+            return (rng.uniform(low, high, x.shape).astype(types.to_numpy(dtype) if dtype else x.dtype),)
 
-def _snapped_coordinates(*arguments: Any, compute: Any = op_resize._compute_x_ori) -> Any:
-    """onnx.reference reads the wrong neighbours for a coordinate that is one rounding error off a whole number."""
-    coordinates, outside = compute(*arguments)
-    return np.round(coordinates, 9), outside
+    class Evaluator(ReferenceEvaluator):
+        def run(self, *arguments: Any, **keywords: Any) -> Any:
+            before_each_graph()
+            return super().run(*arguments, **keywords)
+
+    return Evaluator(model, new_ops=[Resize, RandomUniformLike])
 
 
 def _nearest(attributes: dict[str, Any], opset: int, x: np.ndarray, operands: tuple[Any, ...]) -> np.ndarray:
@@ -64,4 +70,4 @@ def _run_resize(attributes: dict[str, Any], opset: int, x: np.ndarray, operands:
         [helper.make_tensor_value_info("y", types.from_numpy(x.dtype), None)],
     )
     model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", min(opset, 19))])
-    return session(model.SerializeToString()).run(None, feed)[0]
+    return Session(model.SerializeToString()).run(None, feed)[0]

@@ -7,34 +7,95 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from trtmend.analysis.traits import Trait, has, shape_operands
+from trtmend.analysis.traits import Trait, has, operator_of, shape_operands
 from trtmend.model import dims, types
 from trtmend.model.dims import Dim
 from trtmend.model.graph import Graph, Node, Tensor
 
 _MAX_CONSTANTS = 4
+_MASKING = -1e4  # a factor this low shuts a position out of a Softmax
 
 
 def index_limits(graph: Graph) -> dict[str, list[Dim]]:
     """For each input that indexes something, the lengths that it must stay below."""
     limits: dict[str, list[Dim]] = {}
-    for node in graph.walk():
-        data = node.inputs[0] if node.inputs else Tensor("")
-        lengths: tuple[Dim, ...] = ()
-        if node.kind in ("Gather", "GatherElements", "ScatterElements", "Scatter") and data.shape:
-            lengths = (data.shape[node.attrs.get("axis", 0) % len(data.shape)],)
-        elif node.kind in ("GatherND", "ScatterND") and data.shape:
-            depth = (node.inputs[1].static_shape or (len(data.shape),))[-1]
-            lengths = data.shape[node.attrs.get("batch_dims", 0) :][:depth]
-        elif node.kind == "SequenceAt":
-            lengths = (len(data.producer.inputs) if data.producer and data.producer.op == "SequenceConstruct" else 2,)
-        for length in lengths:
-            # Carrying the limit back through the arithmetic in between keeps `ids + 2` valid too.
-            solved = dict(_solve(node.inputs[1], length)) if isinstance(length, int) else {}
-            for source in node.inputs[1].sources:
-                if source.is_input and source.dtype in types.INTEGERS and (source in solved or not solved):
-                    limits.setdefault(source.name, []).append(max(1, int(solved[source])) if solved else length)
+    for indices, length in (pair for node in graph.walk() for pair in _indexed(node)):
+        # Carrying the limit back through the arithmetic in between keeps `ids + 2` valid too.
+        solved = dict(_solve(indices, length)) if isinstance(length, int) else {}
+        for source in indices.sources:
+            if source.is_input and source.dtype in types.INTEGERS and (source in solved or not solved):
+                limits.setdefault(source.name, []).append(max(1, int(solved[source])) if solved else length)
     return limits
+
+
+def _indexed(node: Node) -> Iterator[tuple[Tensor, Dim]]:
+    """The operands that hold indices, each with the length of an axis that it indexes."""
+    for operand, indexed in operator_of(node).indices:
+        indices, data = node.input(operand), node.input(indexed)
+        if indices and data and data.shape:
+            yield indices, data.shape[node.attrs.get("axis", 0) % len(data.shape)]
+    if node.kind in ("GatherND", "ScatterND") and (shape := node.inputs[0].shape):
+        depth = (node.inputs[1].shape or (None,))[-1]
+        axes = shape[node.attrs.get("batch_dims", 0) :][: depth if isinstance(depth, int) else None]
+        yield from ((node.inputs[1], length) for length in axes)
+    if node.kind == "SequenceAt":
+        maker = node.inputs[0].producer
+        yield node.inputs[1], len(maker.inputs) if maker and maker.op == "SequenceConstruct" else 2
+
+
+def length_limits(graph: Graph) -> dict[str, Dim]:
+    """For each input that says how much of each padded row counts, the length of the rows."""
+    found: dict[str, Dim] = {}
+    for lengths, limit in (pair for node in graph.walk() for pair in _counted(node)):
+        for source in lengths.sources:
+            if source.is_input and source.dtype in types.INTEGERS and source.rank == 1:
+                found.setdefault(source.name, limit)
+    return found
+
+
+def _counted(node: Node) -> Iterator[tuple[Tensor, Dim]]:
+    for operand, padded in operator_of(node).lengths:
+        if (lengths := node.input(operand)) and (shape := node.inputs[padded].shape):
+            yield lengths, shape[node.attrs.get("time_axis", node.attrs.get("layout", 0))]
+    if has(node, Trait.COMPARES) and node.kind != "Equal":  # a mask, made as `arange(n) < lengths`
+        for positions, lengths in (node.inputs, node.inputs[::-1]):
+            while positions.producer and has(positions.producer, Trait.KEEPS_VALUES):
+                positions = positions.producer.inputs[0]
+            if positions.producer and positions.producer.kind == "Range" and positions.shape and not positions.sources:
+                yield lengths, positions.shape[0]
+
+
+def masks(graph: Graph) -> set[str]:
+    """The integer and bool inputs that say which positions count, going by their names or by their use."""
+    found = {tensor for tensor in graph.inputs if "mask" in tensor.name.lower() and (tensor.rank or 0) > 1}
+    for node in graph.walk():
+        values = (value for tensor in node.inputs for value in _constants(tensor))
+        if node.kind == "Mul" and min(values, default=0) <= _MASKING:
+            found |= {source for tensor in node.inputs for source in tensor.sources if source.is_input}
+    return {tensor.name for tensor in found if tensor.dtype not in types.FLOATS}
+
+
+def cache_lengths(graph: Graph) -> Iterator[tuple[Tensor, Dim]]:
+    """The operands in which GroupQueryAttention is told the length of its cache, each with the value that fits."""
+    for node in graph.walk():
+        if node.kind == "com.microsoft::GroupQueryAttention" and (query := node.inputs[0].shape):
+            past = node.input(3)
+            total = query[1] + (past.shape[2] if past and past.shape else 0)
+            yield node.inputs[5], total - 1
+            yield node.inputs[6], total
+
+
+def timestamp_inputs(graph: Graph) -> set[str]:
+    """Inputs that a model seems to keep in double for their size: integers cast to it, and those it subtracts."""
+    found: set[Tensor] = set()
+    for node in graph.walk():
+        if node.kind == "Cast" and node.attrs.get("to") == types.DOUBLE and node.inputs[0].dtype in types.INTEGERS:
+            found |= {source for source in node.inputs[0].sources if source.dtype in types.INTEGERS}
+        if node.kind == "Sub" and node.outputs[0].dtype == types.DOUBLE:
+            sides = [{source for source, _ in _solve(tensor, 0)} for tensor in node.inputs]
+            if all(sides):
+                found |= {source for side in sides for source in side if source.dtype == types.DOUBLE}
+    return {tensor.name for tensor in found if tensor.is_input}
 
 
 def size_inputs(graph: Graph) -> set[str]:

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import os
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
 from onnx import numpy_helper
 
 from trtmend.analysis.interface import fed_inputs, find_input
@@ -34,29 +33,34 @@ def save_feed(path: Path, feed: Feed) -> None:
                 np.save(member, array if array.dtype.kind != "V" else array.astype(np.float32))
 
 
-def load_feeds(given: Any, graph: Graph, profile: Profile, fixed: Feed) -> list[tuple[str, Feed]]:
-    feeds = []
+def load_feeds(given: Any, graph: Graph, profile: Profile, fixed: Feed) -> Iterator[tuple[str, Feed]]:
+    for label, arrays in read_feeds(given, [tensor.name for tensor in fed_inputs(graph)]):
+        yield label, _checked(label, arrays, graph, profile, fixed)
+
+
+def read_feeds(given: Any, names: Sequence[str]) -> Iterator[tuple[str, Mapping[str, Any]]]:
+    """Labelled feeds, read one at a time. `names` are the inputs in order, for files that name none."""
     for position, source in enumerate([given] if isinstance(given, (str, os.PathLike, Mapping)) else given):
+        found = False
         try:
-            found = [(f"feed {position}", source)] if isinstance(source, Mapping) else list(_read(Path(source), graph))
-        except (OSError, ValueError, EOFError, TypeError, zipfile.BadZipFile, DecodeError) as error:
+            for feed in [(f"feed {position}", source)] if isinstance(source, Mapping) else _read(Path(source), names):
+                found = True
+                yield feed
+        except Exception as error:  # NumPy, zipfile, zlib, protobuf and Polygraphy each have their own for a bad file
             raise UsageError(
                 f"cannot read inputs from '{source}': {getattr(error, 'strerror', None) or error}"
             ) from error
         if not found:
             raise UsageError(f"'{source}' holds no inputs")
-        feeds += [(label, _checked(label, arrays, graph, profile, fixed)) for label, arrays in found]
-    return feeds
 
 
-def _read(path: Path, graph: Graph) -> Iterator[tuple[str, Mapping[str, Any]]]:
-    names = [tensor.name for tensor in fed_inputs(graph)]
+def _read(path: Path, names: Sequence[str]) -> Iterator[tuple[str, Mapping[str, Any]]]:
     if path.is_dir():
         for entry in sorted([*path.glob("test_data_set_*"), *path.glob("*.npz")]):
-            yield from _read(entry, graph)
+            yield from _read(entry, names)
         if protos := sorted(path.glob("input_*.pb"), key=lambda file: int(file.stem.rpartition("_")[2])):
             tensors = [onnx.load_tensor(file) for file in protos]
-            by_name = all(any(tensor.name == known.name for known in graph.inputs) for tensor in tensors)
+            by_name = set(names) <= {tensor.name for tensor in tensors}
             keys = [tensor.name for tensor in tensors] if by_name else names
             yield str(path), dict(zip(keys, map(numpy_helper.to_array, tensors), strict=False))
         arrays = {
@@ -71,7 +75,7 @@ def _read(path: Path, graph: Graph) -> Iterator[tuple[str, Mapping[str, Any]]]:
     elif path.suffix.lower() == ".npy":
         yield str(path), {names[0] if len(names) == 1 else path.stem: np.load(path)}
     else:
-        with np.load(path) as archive:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
             unnamed = archive.files == [f"arr_{position}" for position in range(len(names))]
             yield str(path), dict(zip(names if unnamed else archive.files, archive.values(), strict=True))
 
@@ -86,18 +90,28 @@ def _read_polygraphy(path: Path) -> Iterator[tuple[str, Mapping[str, Any]]]:
 
 
 def _checked(label: str, arrays: Mapping[str, Any], graph: Graph, profile: Profile, fixed: Feed) -> Feed:
-    feed = {name: _converted(label, find_input(graph, name, label), value, profile) for name, value in arrays.items()}
+    feed = {name: _converted(label, find_input(graph, name, label), value) for name, value in arrays.items()}
     # The engine holds a default as a constant, and the rewritten model a fixed input.
     feed |= fixed
     if missing := [tensor.name for tensor in fed_inputs(graph) if tensor.name not in feed]:
         raise UsageError(f"{label} has no value for input '{missing[0]}'")
+    outside = [_outside(feed, part) for part in profile.parts or [profile]]
+    if all(outside) and (name := outside[0]):
+        raise UsageError(f"{label}: the shape {list(feed[name].shape)} of '{name}' is outside the shape ranges")
     return feed
 
 
-def _converted(label: str, tensor: Tensor, value: Any, profile: Profile) -> np.ndarray:
-    given = np.asarray(value)
+def _converted(label: str, tensor: Tensor, value: Any) -> np.ndarray:
+    try:
+        given = np.asarray(value)
+    except ValueError as error:
+        raise UsageError(f"{label}: the value of input '{tensor.name}' is no array: {error}") from error
+    dtype = types.to_numpy(tensor.dtype)
+    if given.dtype == np.dtype((np.void, dtype.itemsize)) and dtype.kind == "V":  # how NumPy saves bfloat16
+        given = given.view(dtype)
+    is_numeric = given.dtype.kind in "biuf" or (given.dtype.kind == "V" and given.dtype.type is not np.void)
     with quiet():
-        array = given.astype(types.to_numpy(tensor.dtype)) if given.dtype.kind in "biufV" else None
+        array = given.astype(dtype, order="C") if is_numeric else None
     if array is None or (tensor.dtype not in types.FLOATS and not np.array_equal(array, given)):
         raise UsageError(
             f"{label}: the {given.dtype} values do not fit input '{tensor.name}', which is {types.name(tensor.dtype)}"
@@ -106,9 +120,13 @@ def _converted(label: str, tensor: Tensor, value: Any, profile: Profile) -> np.n
         sizes = zip(tensor.shape, array.shape, strict=False)
         if array.ndim != len(tensor.shape) or any(isinstance(dim, int) and dim != size for dim, size in sizes):
             raise UsageError(f"{label}: input '{tensor.name}' has shape {list(tensor.shape)}, not {list(array.shape)}")
-    triple = profile.shapes.get(tensor.name)
-    if triple and not all(
-        low <= size <= high for low, size, high in zip(triple["min"], array.shape, triple["max"], strict=True)
-    ):
-        raise UsageError(f"{label}: the shape {list(array.shape)} of '{tensor.name}' is outside the shape ranges")
     return array
+
+
+def _outside(feed: Feed, profile: Profile) -> str | None:
+    """An input whose shape is outside the ranges."""
+    for name, triple in profile.shapes.items():
+        sizes = zip(triple["min"], feed[name].shape, triple["max"], strict=True)
+        if not all(low <= size <= high for low, size, high in sizes):
+            return name
+    return None

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Sequence
 
 from trtmend.analysis import resize
 from trtmend.analysis.analysed import Analysed
-from trtmend.analysis.traits import Trait, has
-from trtmend.model import types
-from trtmend.model.graph import Graph, Node, Tensor, walk
+from trtmend.analysis.infer import Inference
+from trtmend.model import storage, types
+from trtmend.model.graph import Node, Tensor
+from trtmend.rewriting.builder import Builder, Value
+
+LARGE_MODEL_WEIGHTS = 2_000_000
 
 
 class Subject(Analysed):
@@ -24,30 +28,41 @@ class Subject(Analysed):
     @property
     def suits_onnxruntime(self) -> bool:
         forms = (resize.describe(node) for node in self.graph.walk() if node.kind == "Resize")
-        return not any(form and form.is_miscomputed_by_onnxruntime for form in forms)
+        miscomputes_resize = any(form and form.is_miscomputed_by_onnxruntime for form in forms)
+        return not (miscomputes_resize or any(map(_returns_masked_scores, self.graph.walk())))
 
-    def random_outputs(self) -> dict[str, str]:
-        """The outputs that depend on a random operator, with its name."""
-        tainted: dict[Tensor, str] = {}
-        for node in self.graph.nodes:
-            causes = [f"{inner.op} '{inner.origin.name}'" for inner in walk([node]) if _is_random(inner)]
-            causes += [tainted[tensor] for tensor in node.reads() if tensor in tainted]
-            tainted |= dict.fromkeys(node.outputs, causes[0]) if causes else {}
-        outputs = zip(self.graph.outputs, self.graph.declared_outputs, strict=True)
-        return {info.name: tainted[tensor] for tensor, info in outputs if tensor in tainted}
+    @property
+    def has_many_weights(self) -> bool:
+        return sum(math.prod(tensor.dims) for tensor in storage.tensors_in(self.model.proto)) > LARGE_MODEL_WEIGHTS
 
-    def integer_interpolations(self) -> Iterator[tuple[Graph, Node]]:
-        graphs = [self.graph, *(body for node in self.graph.walk() for body in node.bodies.values())]
-        for graph in graphs:
-            for node in list(graph.nodes):
-                if (
-                    node.kind in resize.OPS
-                    and node.attrs.get("mode", "nearest") != "nearest"
-                    and node.inputs[0].dtype in types.INTEGERS
-                ):
-                    yield graph, node
+    def rewire(self, change: Callable[[Builder, Node], Sequence[Value] | None]) -> None:
+        """Puts in each node's place what `change` builds for it, if it gives results. These keep the old names."""
+        inference = Inference(self.opset)
+        for graph in [self.graph, *(body for node in self.graph.walk() for body in node.bodies.values())]:
+            nodes: list[Node] = []
+            for node in graph.nodes:
+                b = Builder(inference, node.origin, "probe")
+                results = None if node.bodies else change(b, node)
+                if results is None:
+                    nodes.append(node)
+                    continue
+                for old, new in zip(node.outputs, results, strict=False):
+                    if old.name:
+                        _take_the_place(b, old, new)
+                nodes += b.nodes
+                node.remove()
+            graph.nodes = nodes
 
 
-def _is_random(node: Node) -> bool:
-    training = node.input(2) if node.kind == "Dropout" else None
-    return has(node, Trait.RANDOM) or (training is not None and (training.constant is None or bool(training.constant)))
+def _returns_masked_scores(node: Node) -> bool:
+    """ONNX Runtime gives the lowest float for them, where the standard has minus infinity."""
+    return node.kind == "Attention" and node.attrs.get("qk_matmul_output_mode") == 2 and len(node.outputs) > 3
+
+
+def _take_the_place(b: Builder, old: Tensor, new: Value) -> None:
+    for tensor in (tensor for node in b.nodes for tensor in node.outputs if tensor.name == old.name):
+        tensor.name += "/before"
+    tensor = new.tensor if new.tensor.producer in b.nodes else b.make("Identity", [new.tensor], 1, {}).outputs[0]
+    tensor.take_facts(old)
+    tensor.name = old.name
+    old.replace_with(tensor)

@@ -1,156 +1,119 @@
-"""Chooses the feeds, and runs the original on them."""
+"""Runs the original on the feeds, and keeps what candidates are held against."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from trtmend.analysis.profiles import Profile
-from trtmend.analysis.ranges import value_at
-from trtmend.model import storage, types
-from trtmend.model.files import Scratch
 from trtmend.model.types import Feed
-from trtmend.options import Options
 from trtmend.results import Coverage
-from trtmend.verify import coverage
-from trtmend.verify.feeds import ONES, SIGNED, UNIT, FeedMaker, Recipe
-from trtmend.verify.metrics import is_float
-from trtmend.verify.runners import RunFailed, Runner
-from trtmend.verify.saved_inputs import load_feeds
-from trtmend.verify.subject import Subject
+from trtmend.verify.evidence import Evidence
+from trtmend.verify.lineage import Passed
+from trtmend.verify.metrics import as_floats, finite, is_float
+from trtmend.verify.original import Original
+from trtmend.verify.runners import Endless, RunFailed, Runner, quiet
+from trtmend.verify.sessions import Deadline
+from trtmend.verify.shelf import Shelf
 
-# Counted in runs, never in seconds, so that every machine tries the same feeds.
-LARGE_MODEL_WEIGHTS = 2_000_000
-SEARCH_RUNS = {False: 600, True: 24}
-EXTRA_FEEDS = {False: 64, True: 4}
-MAX_TENSOR_BYTES = 8 << 30
-_FAILS_ON_VALUES = (
-    "",
-    "Gather",
-    "GatherElements",
-    "GatherND",
-    "ScatterElements",
-    "ScatterND",
-    "SequenceAt",
-    "Div",
-    "Mod",
-)
+# A run with a Loop is ended after this many times the slowest that finished, and no sooner than the seconds below.
+PATIENCE = 50
+FIRST_SECONDS, LARGE_MODEL_SECONDS, LATER_SECONDS = 5.0, 120.0, 1.0
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Trial:
-    label: str
-    feed: Feed
-    expected: Feed
+    """Its arrays are made or read when they are asked for."""
 
-    @property
-    def is_informative(self) -> bool:
-        """False if every result is NaN, which any model that is as badly fed would match."""
-        return not all(is_float(array) and array.size and np.isnan(array).all() for array in self.expected.values())
+    label: str
+    feed: Callable[[], Feed]
+    expected: Callable[[], Feed]
+    is_plain: bool  # not aimed at a threshold or a tie
+    is_informative: bool  # false if every result is NaN, which any model that is as badly fed would match
 
 
 @dataclass
 class Trials:
+    reference: str | None = None
     runs: list[Trial] = field(default_factory=list)
     failures: list[RunFailed] = field(default_factory=list)  # of the feeds that were dropped
     impossible: tuple[str, RunFailed] | None = None  # a point of the ranges at which no feed ran
     coverage: Coverage | None = None
+    slowest: float = 0.0  # seconds
+    input_ranges: dict[str, list[float]] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
 
 
-def run_trials(
-    subject: Subject,
-    other: Subject | None,
-    runner: Runner,
-    profile: Profile,
-    options: Options,
-    fixed: Feed,
-    scratch: Scratch,
-    wide: bool,
-) -> Trials:
-    trials = Trials()
-    tracker = coverage.Tracker(subject, profile.ranges, fixed, scratch)
+class Recorder:
+    def __init__(self, original: Original, runner: Runner) -> None:
+        self._original, self._runner = original, runner
+        self.shelf = Shelf(original.scratch.folder)
+        self.trials = Trials(notes=list(original.notes))
+        self._evidence: dict[str, Evidence] = defaultdict(Evidence)
+        self._least_seconds = LARGE_MODEL_SECONDS if original.subject.has_many_weights else FIRST_SECONDS
 
-    def attempt(label: str, feed: Feed) -> RunFailed | None:
-        options.progress(f"Running the original: {label}")
+    @property
+    def seconds(self) -> float:
+        return max(self._least_seconds, PATIENCE * self.trials.slowest)
+
+    def run(self, label: str, feed: Feed) -> Feed | RunFailed:
+        self._original.options.progress(f"Running the original: {label}")
+        clock = Deadline()
         try:
-            trials.runs.append(Trial(label, feed, runner.run(feed)))
-        except RunFailed as failure:
-            trials.failures.append(failure)
+            expected = self._runner.run(feed, self.seconds)
+        except Endless as failure:
+            self.note(f"A feed was dropped, as {failure} in the original ({label}).", once="as a Loop has not ended")
+            self._least_seconds = LATER_SECONDS
             return failure
-        tracker.visit(feed)
-        return None
+        except RunFailed as failure:
+            return failure
+        finally:
+            self.trials.reference = self._runner.name
+        self.trials.slowest = max(self.trials.slowest, clock.spent)
+        return expected
 
-    if options.inputs:
-        for label, feed in load_feeds(options.inputs, subject.graph, profile, fixed):
-            attempt(label, feed)
-    else:
-        maker = FeedMaker(subject, other, profile, options, fixed)
-        outcomes: dict[str, list[RunFailed | None]] = {}
-        for recipe in _recipes(subject, maker, tracker, options, wide):
-            if size := _oversized(subject, recipe):
-                trials.failures.append(RunFailed(f"it would make a tensor of {size >> 30} GiB"))
-                continue
-            # Plainer values often get past what random ones cannot, such as a length that must fit.
-            # Other values may also take another branch, which accepts these sizes.
-            retries = [] if recipe.fills else [ONES, SIGNED, UNIT] if tracker.arms else [ONES]
-            for style in dict.fromkeys([recipe.style, *retries]):
-                feed = maker.make(replace(recipe, style=style))
-                failure = attempt(maker.label(replace(recipe, style=style), feed), feed)
-                outcomes.setdefault(recipe.point, []).append(failure)
-                if failure is None and trials.runs[-1].is_informative:
-                    break
-        if trials.runs and profile.shapes and not maker.sizes_depend_on_values:
-            trials.impossible = next(_impossible_points(outcomes), None)
-    trials.coverage = tracker.summary()
-    return trials
+    def attempt(self, label: str, make: Callable[[], Feed], is_plain: bool = True) -> Trial | RunFailed:
+        """Runs a feed, and records it as a trial or as dropped."""
+        result = self.run(label, feed := make())
+        if isinstance(result, RunFailed):
+            self.trials.failures.append(result)
+            return result
+        return self.keep(label, make, feed, result, is_plain)
+
+    def keep(self, label: str, make: Callable[[], Feed], feed: Feed, expected: Feed, is_plain: bool) -> Trial:
+        with quiet():
+            for name, array in expected.items():
+                self._evidence[self._original.output_of(name)].add(array)
+        for name, array in feed.items():
+            if array.size:
+                values = finite(array)
+                low, high = self.trials.input_ranges.get(name, (np.inf, -np.inf))
+                self.trials.input_ranges[name] = [min(low, float(values.min())), max(high, float(values.max()))]
+        is_void = all(is_float(array) and array.size and np.isnan(array).all() for array in expected.values())
+        self.trials.runs.append(Trial(label, make, self.shelf.put(expected), is_plain, not is_void))
+        return self.trials.runs[-1]
+
+    def note(self, sentence: str, once: str) -> None:
+        if not any(once in note for note in self.trials.notes):
+            self.trials.notes.append(sentence)
+
+    def unchecked(self) -> list[str]:
+        """The outputs that could change, and have shown nothing so far."""
+        changing = (name for name, t in self._original.outputs.items() if Passed.VALUES in self._original.lineage(t))
+        return [name for name in changing if self._evidence[name].lack()]
+
+    def would_inform(self, expected: Feed) -> bool:
+        """Whether these results would add to what the unchecked outputs have shown."""
+        unchecked = self.unchecked()
+        with quiet():
+            return any(
+                self._evidence[output].gains_from(array)
+                for name, array in expected.items()
+                if (output := self._original.output_of(name)) in unchecked
+            )
 
 
-def _oversized(subject: Subject, recipe: Recipe) -> int | None:
-    """The bytes in a tensor that is too large to try, if the sizes lead to one."""
-    tensors = [*subject.graph.inputs, *(tensor for node in subject.graph.walk() for tensor in node.outputs)]
-    for shape, dtype in {(tensor.shape, tensor.dtype) for tensor in tensors if tensor.dtype in types.PLAIN}:
-        size = math.prod(value_at(dim, recipe.sizes) or 1 for dim in shape or ()) * types.to_numpy(dtype).itemsize
-        if size > MAX_TENSOR_BYTES:
-            return size
-    return None
-
-
-def _impossible_points(outcomes: dict[str, list[RunFailed | None]]) -> Iterator[tuple[str, RunFailed]]:
-    for point, results in outcomes.items():
-        failures = [f for f in results if f and f.op not in _FAILS_ON_VALUES and not f.is_out_of_memory]
-        if point != "odd" and len(failures) == len(results):
-            yield point, failures[0]
-
-
-def _recipes(
-    subject: Subject, maker: FeedMaker, tracker: coverage.Tracker, options: Options, wide: bool
-) -> Iterable[Recipe]:
-    is_large = sum(math.prod(tensor.dims) for tensor in storage.tensors_in(subject.model.proto)) > LARGE_MODEL_WEIGHTS
-    basic = maker.basic_recipes(wide)
-    yield from basic
-    options.progress("Looking for inputs that take every branch")
-    starts = [recipe for recipe in basic if not _oversized(subject, recipe)]
-    found = coverage.search(tracker, maker, starts, SEARCH_RUNS[is_large], options.seed)
-    yield from found
-    # A branch can be wrong at one size only, and a size can be valid in one branch only.
-    choices = [fills for fills in {tuple(recipe.fills.items()): recipe.fills for recipe in found}.values() if fills]
-    base = basic[1]  # the opt shapes are the likeliest to be valid
-    flags = [
-        {tensor.name: fill}
-        for tensor in maker.inputs
-        if tensor.static_shape in ((), (1,))
-        for fill in maker.telling_fills(tensor, base.sizes)[:2]
-    ]
-    choices += [flag for flag in flags if tracker.arms and flag not in choices]
-    for fills in choices[: EXTRA_FEEDS[is_large] // 2]:
-        yield from (replace(recipe, fills=fills) for recipe in basic[:3] if recipe.sizes)
-    # Where, Clip and Gather choose without a branch, so nothing tells whether these were needed.
-    extra = [
-        replace(base, point="odd", fills={t.name: fill})
-        for t in maker.inputs
-        for fill in maker.telling_fills(t, base.sizes)
-    ]
-    yield from [*maker.size_variations(base), *extra][: EXTRA_FEEDS[is_large]]
+def is_finite(results: Feed) -> bool:
+    return all(np.isfinite(as_floats(array)).all() for array in results.values() if is_float(array))

@@ -1,0 +1,109 @@
+"""Holds a candidate's results for one feed against the original's."""
+
+from __future__ import annotations
+
+import functools
+from collections import OrderedDict
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from polygraphy.comparator import Comparator, IterationResult, RunResults
+
+from trtmend.model.graph import Tensor
+from trtmend.model.types import Feed
+from trtmend.results import OutputComparison
+from trtmend.verify.lineage import Passed
+from trtmend.verify.metrics import compare_arrays, failure
+from trtmend.verify.noise import Cause, Envelope, Explanation, explain
+from trtmend.verify.original import Original
+from trtmend.verify.shaking import MAX_PAIRS, Shaker
+from trtmend.verify.tolerance import Standard
+from trtmend.verify.totals import Verdict
+from trtmend.verify.trials import Trial
+
+FEW_ELEMENTS = 16  # so few may be ties that the next runs cross
+MAX_REMEMBERED_ELEMENTS = 16 << 20
+
+
+class Judge:
+    """Measures the noise only where a comparison would otherwise fail, and on the original alone."""
+
+    def __init__(self, original: Original, seconds: float) -> None:
+        self._original, self._seconds = original, seconds
+        self._measured: dict[Trial, tuple[int, dict[str, Envelope]]] = {}  # pairs of runs, and what they showed
+
+    @functools.cached_property
+    def _shaker(self) -> Shaker:
+        return Shaker(self._original.steady, self._original.epsilon, self._original.scratch)
+
+    def standard(self, label: str, expected: np.ndarray) -> Standard:
+        original = self._original
+        name = original.output_of(label)
+        lineage = original.lineage(original.outputs.get(name, Tensor("")))
+        return Standard.of(name, expected, lineage, bool(original.record.precision), original.options)
+
+    def verdicts(self, trial: Trial, expected: Feed, actual: Feed) -> dict[str, Verdict]:
+        figures: OrderedDict[str, OutputComparison] = OrderedDict()
+
+        def compare_outputs(*_: Any) -> OrderedDict[str, OutputComparison]:
+            figures.update((name, self._figures(name, expected, actual)) for name in {**expected, **actual})
+            return figures
+
+        # Polygraphy's own comparison function passes a missing output, a changed type and a large integer off by one.
+        runs = RunResults()
+        runs.extend([("original", [IterationResult(expected)]), ("candidate", [IterationResult(actual)])])
+        Comparator.compare_accuracy(runs, compare_func=compare_outputs)
+
+        verdicts = {name: Verdict(result) for name, result in figures.items()}
+        failed = [name for name, result in figures.items() if not result]
+        if all(self._may_be_noise(name, expected, actual) or self._is_lossy(name, expected) for name in failed):
+            doubted = {name: actual[name] for name in failed if not self._is_lossy(name, expected)}
+            for name, found in self._explanations(trial, expected, doubted).items():
+                result = compare_arrays(name, expected[name], actual[name], found.tolerance)
+                result.message = "; ".join(filter(None, [result.message, found.remark]))
+                verdicts[name] = Verdict(result, found.cause is Cause.UNCLEAR and not result)
+        return verdicts
+
+    def _figures(self, name: str, expected: Feed, actual: Feed) -> OutputComparison:
+        if name not in actual or name not in expected:
+            return failure(name, "the output is missing" if name in expected else "the original has no such output")
+        tolerance = self.standard(name, expected[name]).tolerance(expected[name])
+        return compare_arrays(name, expected[name], actual[name], tolerance)
+
+    def _is_lossy(self, name: str, expected: Feed) -> bool:
+        return name in expected and self.standard(name, expected[name]).is_lossy
+
+    def _may_be_noise(self, name: str, expected: Feed, actual: Feed) -> bool:
+        if name not in expected or name not in actual or expected[name].dtype != actual[name].dtype:
+            return False
+        standard = self.standard(name, expected[name])
+        jumps = Passed.JUMP in standard.lineage
+        if expected[name].shape != actual[name].shape:
+            return standard.allows_noise and jumps
+        return standard.allows_noise and (jumps or standard.lineage.depth > 0)
+
+    def _explanations(self, trial: Trial, expected: Feed, doubted: Mapping[str, np.ndarray]) -> dict[str, Explanation]:
+        """Runs the shaken original again while that explains more."""
+        if not doubted:
+            return {}
+        pairs, envelopes = self._measured.pop(trial, None) or (0, {})
+        if not doubted.keys() <= envelopes.keys():
+            pairs, envelopes = 0, {name: Envelope(expected[name]) for name in {**envelopes, **doubted}}
+        before, feed = np.inf, trial.feed()
+        while True:
+            if pairs:
+                found = {n: explain(envelopes[n], x, self.standard(n, expected[n])) for n, x in doubted.items()}
+                left = sum(each.unexplained for each in found.values())
+                if not left or pairs == MAX_PAIRS or left > max(FEW_ELEMENTS, 0.8 * before):
+                    break
+                before = left
+            self._original.options.progress(f"Measuring the original's rounding noise: {trial.label}")
+            for sample in self._shaker.pair(feed, pairs, self._seconds):
+                for name, envelope in envelopes.items():
+                    envelope.add(sample.get(name))
+            pairs += 1
+        held = [envelope for _, each in self._measured.values() for envelope in each.values()]
+        if sum(each.expected.size for each in (*held, *envelopes.values())) <= MAX_REMEMBERED_ELEMENTS:
+            self._measured[trial] = pairs, envelopes
+        return found

@@ -1,0 +1,152 @@
+"""Copies of the original that round differently, to show how far rounding alone can move its outputs."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import itertools
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from onnx import helper
+
+from trtmend.analysis.traits import Trait, has, operator_of
+from trtmend.model import types
+from trtmend.model.files import Model, Scratch
+from trtmend.model.graph import Node, Tensor
+from trtmend.model.types import Feed
+from trtmend.rewriting.builder import Builder, Value
+from trtmend.rewriting.exits import NeedsOpset
+from trtmend.rules.resize.samples import saturated
+from trtmend.verify.lineage import EPSILONS, FLOAT_EPSILON, Lineage, Passed, interpolates_integers, lineages, rounds
+from trtmend.verify.runners import CannotLoad, RunFailed, Runner
+from trtmend.verify.subject import Subject
+
+# The most that a result is moved, in epsilons: several times what one rounding or a long sum loses, so that a few
+# runs cross each tie that another implementation may cross.
+FLOAT_STEPS, LOW_PRECISION_STEPS, SUM_STEPS, COORDINATE_STEPS = 4, 2, 16, 4
+MAX_PAIRS = 8
+_DIRECTION, _LEAN = "trtmend/direction", "trtmend/lean"
+_KNOBS = (_DIRECTION, _LEAN)
+
+
+class Shaker:
+    """`epsilon` is that of the type in which the candidate computes what the original computes in float32."""
+
+    def __init__(self, subject: Subject, epsilon: float, scratch: Scratch) -> None:
+        self._subject, self._epsilon, self._scratch = subject, epsilon, scratch
+
+    def pair(self, feed: Feed, count: int, seconds: float) -> Iterator[Feed]:
+        """The outputs of two more runs after `count` pairs. The second makes each move of the first the other way."""
+        for runner, direction in zip(self._runners, (1, -1), strict=False):
+            knobs = {_DIRECTION: np.array(direction), _LEAN: np.array(0 if count else 2)}
+            with contextlib.suppress(RunFailed):
+                yield runner.run(self._nudged(feed, count, direction) | knobs, seconds)
+
+    @functools.cached_property
+    def _runners(self) -> list[Runner]:
+        try:
+            model = _Shaken(self._subject.copy(), self._epsilon).model()
+            # Two sessions with the same seeds draw the same numbers, run after run.
+            return [Runner(model, self._scratch, trusted=self._subject.suits_onnxruntime) for _ in range(2)]
+        except (CannotLoad, NeedsOpset):
+            return []
+
+    def _nudged(self, feed: Feed, seed: int, direction: int) -> Feed:
+        """A lower precision rounds the inputs too."""
+        if self._epsilon == FLOAT_EPSILON:
+            return feed
+        rng, most = np.random.default_rng(seed), direction * LOW_PRECISION_STEPS * self._epsilon
+        return {
+            name: np.asarray(array * (1 + most * rng.uniform(-1, 1, array.shape))) if array.dtype.kind == "f" else array
+            for name, array in feed.items()
+        }
+
+
+class _Shaken:
+    def __init__(self, probe: Subject, epsilon: float) -> None:
+        self._probe, self._epsilon, self._seeds = probe, epsilon, itertools.count(1)
+        self._lineages = lineages(probe.graph, ())
+        self._direction, self._lean = knobs = [Tensor(name, types.FLOAT, ()) for name in _KNOBS]
+        for knob in knobs:
+            knob.declared = helper.make_tensor_value_info(knob.name, types.FLOAT, [])
+        probe.graph.inputs += knobs
+
+    def model(self) -> Model:
+        self._probe.rewire(self._change)
+        return self._probe.export()
+
+    def _change(self, b: Builder, node: Node) -> Sequence[Value] | None:
+        # What follows from sizes and constants alone is the same in every implementation, or else is a fault.
+        if not any(Passed.VALUES in self._lineages.get(tensor, Lineage()) for tensor in node.outputs):
+            return None
+        quantises = has(node, Trait.QUANTISES) and node.op != "DequantizeLinear"
+        if not (rounds(node) or quantises or interpolates_integers(node)):
+            return None
+        inputs = [b.value(tensor) for tensor in node.inputs]
+        if quantises:  # it rounds inside, so its data and scales are moved instead
+            inputs = [self._moved(x, SUM_STEPS * FLOAT_EPSILON) if _can_move(x) else x for x in inputs]
+        results = b.like(node, inputs)
+        for result, old in zip(results, node.outputs, strict=True):
+            result.tensor.take_facts(old)
+        if interpolates_integers(node):
+            return [self._dithered(results[0])]
+        return [self._rounded(node, inputs, y) if _can_move(y) and rounds(node) else y for y in results]
+
+    def _draw(self, like: Value, most: float) -> Value:
+        seed = float(next(self._seeds) * 7919 % (1 << 24))
+        return like.b.op("RandomUniformLike", like, low=-most, high=most, seed=seed)
+
+    def _noise(self, like: Value, most: float) -> Value:
+        return self._draw(like, most) * like.b.value(self._direction)
+
+    def _moved(self, x: Value, share: float) -> Value:
+        wide = x.cast(types.FLOAT)
+        return (wide * (self._noise(wide, share) + 1.0)).cast(x.dtype)
+
+    def _rounded(self, node: Node, inputs: list[Value], y: Value) -> Value:
+        b, epsilon = y.b, max(self._epsilon, EPSILONS[y.dtype])
+        is_low = epsilon > FLOAT_EPSILON
+        share = (LOW_PRECISION_STEPS if is_low else FLOAT_STEPS) * epsilon
+        if has(node, Trait.BROADCASTS) or node.op in ("Cast", "DequantizeLinear", "Sqrt", "Reciprocal", "Exp"):
+            return self._moved(y, share)
+        if node.op == "Softmax":
+            return self._moved(y, max(share, SUM_STEPS * FLOAT_EPSILON))
+        wide = self._moved(y.cast(types.FLOAT), share)
+        if has(node, Trait.UNARY):  # approximations of curves are right to a share of 1, not of their result
+            return (wide + self._noise(wide, FLOAT_STEPS * FLOAT_EPSILON)).cast(y.dtype)
+        # A sum loses a share of its terms, for which the typical result stands.
+        typical = b.op("ReduceMean", abs(wide), keepdims=0)
+        noise = self._noise(wide, share if is_low else SUM_STEPS * epsilon)
+        if operator_of(node).coordinates and inputs[0].tensor.rank:  # and a coordinate a share of the image's side
+            side = b.op("ReduceMax", b.op("Shape", inputs[0]).cast(types.FLOAT), keepdims=0)
+            noise = noise + self._noise(wide, COORDINATE_STEPS * FLOAT_EPSILON) * side
+        return (wide + noise * typical).cast(y.dtype)
+
+    def _dithered(self, pixels: Value) -> Value:
+        """Each moves by one: all the same way while the model leans, and else at random."""
+        b, level = pixels.b, pixels.cast(types.FLOAT)
+        sign = b.op("Sign", self._draw(level, 1.0) + b.value(self._lean)) * b.value(self._direction)
+        step = b.floor(abs(level) * 2.0**-21 + 1)  # float32 holds 24 bits of a large one
+        return saturated(level + sign * step, pixels.dtype).cast(pixels.dtype)
+
+
+def _can_move(x: Value) -> bool:
+    """Doubles stay as they are, so that what float32 loses of them shows."""
+    return bool(x.tensor.name) and x.dtype in types.FLOATS - {types.DOUBLE}
+
+
+def without_doubles(subject: Subject) -> Model:
+    """The model with every double rounded to float32 wherever it is read or made."""
+
+    def rounded(x: Value) -> Value:
+        return x.cast(types.FLOAT).cast(types.DOUBLE) if x.dtype == types.DOUBLE and x.tensor.name else x
+
+    def change(b: Builder, node: Node) -> list[Value] | None:
+        if not any(tensor.dtype == types.DOUBLE for tensor in (*node.inputs, *node.outputs)):
+            return None
+        return [rounded(y) for y in b.like(node, [rounded(b.value(tensor)) for tensor in node.inputs])]
+
+    probe = subject.copy()
+    probe.rewire(change)
+    return probe.export()
