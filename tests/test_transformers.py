@@ -11,10 +11,9 @@ import trtmend
 from cases import run
 from fuzzing import families
 from support import assert_equal_on, floats, mended, ops_of, parse, ranges
-from trtmend.analysis.infer import Inference
+from trtmend.analysis.analysed import Analysed
 from trtmend.model import types
 from trtmend.model.files import Model
-from trtmend.model.importer import import_graph, opset_of
 
 CACHES = ("k0", "v0", "k1", "v1")
 
@@ -103,8 +102,7 @@ def test_analysis_knows_the_types_and_sizes_of_the_results(family):
         for info in sample.model.graph.input:
             for dim, length in zip(info.type.tensor_type.shape.dim, feed[info.name].shape, strict=True):
                 dim.dim_value = length
-        graph = import_graph(Model(sample.model))
-        Inference(opset_of(sample.model)).graph(graph)
+        graph = Analysed(Model(sample.model)).analyse().graph
         if any(node.domain for node in graph.nodes):
             for tensor, array in zip(graph.outputs, run(sample.model, feed), strict=True):
                 assert (tensor.dtype, tensor.shape) == (types.from_numpy(array.dtype), array.shape), sample.name

@@ -120,7 +120,7 @@ def _tests_rows_of(condition: Tensor, mask: Tensor) -> bool:
     if peak is None or peak.kind != "ReduceMax" or peak.inputs[0] is not mask or not peak.attrs.get("keepdims", 1):
         return False
     axes = peak.input(1)
-    return axes is not None and np.array_equal(axes.constant, [-1])  # type: ignore[arg-type]
+    return axes is not None and axes.constant is not None and axes.constant.tolist() == [-1]
 
 
 def _tensor_scatter(node: Node, context: Context) -> Iterator[Problem]:

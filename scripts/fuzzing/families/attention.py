@@ -105,9 +105,7 @@ def group_query(g: Writer, dtype: Any) -> None:
         room = feed[pasts[0]].shape[2]
         before = 0 if samples > 1 and new > 1 else g.rng.randint(0, min(room, 10 - new))
         feed[mask] = np.ones((samples, before + new), np.int64)
-        # ONNX Runtime's two kernels differ on the padding of a prompt if there is a window.
-        is_padded = not before and "local_window_size" not in attrs
-        feed[last] = g.arrays.integers(0 if is_padded else new - 1, before + new, samples).astype(np.int32)
+        feed[last] = g.arrays.integers(new - 1 if before else 0, before + new, samples).astype(np.int32)
         feed[last][0] = before + new - 1
         if bias:
             feed[bias] = _resized(g, feed[bias], before + new)

@@ -63,7 +63,12 @@ def attend(b: Builder, query: Value, key: Value, value: Value, scoring: Scoring,
 
 def hidden_unless(b: Builder, visible: Value, dtype: int, bias: Value | None = None) -> Value:
     """The bias, or 0, where a key is visible, and -inf elsewhere."""
-    return b.where(visible, b.constant(0, dtype) if bias is None else bias, -math.inf)
+    return unfolded(b, "Where", visible, b.constant(0, dtype) if bias is None else bias, b.constant(-math.inf, dtype))
+
+
+def unfolded(b: Builder, op: str, *operands: Value) -> Value:
+    """For masks. At fixed lengths, folding would store a square of queries by keys for each layer."""
+    return b.value(b.make(op, [x.tensor for x in operands], 1, {}).outputs[0])
 
 
 def positions_of(b: Builder, x: Value) -> Value:

@@ -73,21 +73,27 @@ def group_query_attention(
         query = rotate(b, query, cos, sin, bool(rotary_interleaved))
         if key.shape[2] != 0:  # a layer that reads another's cache brings no keys
             key = rotate(b, key, cos, sin, bool(rotary_interleaved))
+    presents = [key, value]
     if past_key is not None and past_value is not None:
         added = b.dim(key, 2)
         starts = b.along("Squeeze", b.where(is_first & (added > 0), 0, counts - added), [2, 3])
-        capacity = b.maximum(total_length, b.dim(past_key, 2))
+        length = b.maximum(total_length, b.dim(past_key, 2))
+        # A length that comes from data sizes only the outputs.
+        capacity = b.dim(past_key, 2) + added if total_length.tensor.sources else length
         key, value = append_at(b, past_key, key, starts, capacity), append_at(b, past_value, value, starts, capacity)
+        presents = [x if capacity is length else b.slice(x, 0, length, 2) for x in (key, value)]
 
+    if head_sink is None and smooth_softmax == 1:
+        head_sink = b.constant([0.0])
     keys = positions_of(b, key)
     ends = b.minimum(positions + 1, counts) if causal else counts
     visible = keys < ends
     if local_window_size >= 0:
-        visible = visible & (keys >= ends - local_window_size)
+        # ONNX Runtime's kernel for plain float32 slides the window on over a prompt's padding. Its other one stops.
+        slides_on = query.dtype == types.FLOAT and not softcap and head_sink is None
+        visible = visible & (keys >= (positions + 1 if slides_on else ends) - local_window_size)
     if attention_bias is not None:  # it spans the total length, and the cache may be longer
         attention_bias = b.gather(attention_bias, b.minimum(keys, b.dim(attention_bias, 3) - 1), 3)
-    if head_sink is None and smooth_softmax == 1:
-        head_sink = b.constant([0.0])
     bias = hidden_unless(b, visible, query.dtype, attention_bias)
-    scoring = Scoring(scale, softcap, bias, may_hide_all=local_window_size == 0, sinks=head_sink)
-    return [join_heads(b, attend(b, query, key, value, scoring, site.context).output), key, value]
+    scoring = Scoring(scale, softcap, bias, may_hide_all=local_window_size >= 0, sinks=head_sink)
+    return [join_heads(b, attend(b, query, key, value, scoring, site.context).output), *presents]

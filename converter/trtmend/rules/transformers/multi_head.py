@@ -11,7 +11,7 @@ from trtmend.rewriting.builder import Builder, Value
 from trtmend.rewriting.exits import Declined
 from trtmend.rewriting.lowering import lowering
 from trtmend.rewriting.rule import Site
-from trtmend.rules.transformers.attending import Scoring, attend, positions_of
+from trtmend.rules.transformers.attending import Scoring, attend, positions_of, unfolded
 from trtmend.rules.transformers.heads import cut, fixed_length, for_each_sample, join_heads, split_heads
 from trtmend.rules.transformers.rotary import rotate
 
@@ -139,10 +139,10 @@ def _bias(
     bias = None if visible is None else b.where(visible, 0.0, filter_value)
     if causal_offset is not None:
         rows = b.unsqueeze(positions_of(b, query), 1)
-        is_future = positions_of(b, key) > rows + causal_offset
-        if key.shape[2] != query.shape[2]:  # ONNX Runtime hides nothing from the last query
-            is_future = is_future & (rows < b.dim(query, 2) - 1)
-        bias = b.where(is_future, np.finfo(np.float32).min, 0.0 if bias is None else bias)
+        # ONNX Runtime hides nothing from the last query, however many keys there are.
+        reach = b.where(rows < b.dim(query, 2) - 1, rows + causal_offset, b.dim(key, 2))
+        is_future, lowest = unfolded(b, "Greater", positions_of(b, key), reach), b.constant(np.finfo(np.float32).min)
+        bias = unfolded(b, "Where", is_future, lowest, b.constant(0.0) if bias is None else bias)
     if bias is None or attention_bias is None:
         return attention_bias if bias is None else bias
     return bias + attention_bias.cast(types.FLOAT)

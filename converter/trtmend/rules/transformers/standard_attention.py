@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-import operator
 
 from trtmend.legality.problem import MISSING_OPERATOR
 from trtmend.legality.transformers import ATTENTION
@@ -13,7 +12,7 @@ from trtmend.rewriting.builder import Builder, Value
 from trtmend.rewriting.exits import Declined
 from trtmend.rewriting.lowering import lowering
 from trtmend.rewriting.rule import Site
-from trtmend.rules.transformers.attending import Scoring, attend, hidden_unless, positions_of
+from trtmend.rules.transformers.attending import Scoring, attend, hidden_unless, positions_of, unfolded
 from trtmend.rules.transformers.heads import for_each_sample, join_heads, split_heads
 
 
@@ -62,12 +61,12 @@ def attention(
         conditions.append(keys < key_counts)
     queries = b.unsqueeze(positions_of(b, query), 1) + first_position
     if is_causal or right_window_size >= 0:
-        conditions.append(keys < queries + (1 if is_causal else right_window_size + 1))
+        conditions.append(unfolded(b, "Less", keys, queries + (1 if is_causal else right_window_size + 1)))
     if left_window_size >= 0:
-        conditions.append(keys > queries - (left_window_size + 1))
+        conditions.append(unfolded(b, "Greater", keys, queries - (left_window_size + 1)))
     bias = None if mask is None else _bias_of(b, mask, key, pads=site.context.source_opset >= 24)
     if conditions:
-        bias = hidden_unless(b, functools.reduce(operator.and_, conditions), query.dtype, bias)
+        bias = hidden_unless(b, functools.reduce(functools.partial(unfolded, b, "And"), conditions), query.dtype, bias)
 
     scoring = Scoring(
         scale or 0.0,
