@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from trtmend.legality import (
+    builder_faults,
     conditionals,
     control_flow,
     data_sizes,
@@ -21,7 +22,18 @@ from trtmend.model.graph import Node
 from trtmend.model.marks import BRIDGE
 
 _OF_ANY_DOMAIN = (domains, transformers, quantised)
-_OF_THE_STANDARD = (resize, conditionals, control_flow, data_sizes, operators, opsets, shape_operands, misread, tensors)
+_OF_THE_STANDARD = (
+    resize,
+    conditionals,
+    control_flow,
+    data_sizes,
+    operators,
+    opsets,
+    shape_operands,
+    misread,
+    builder_faults,
+    tensors,
+)
 
 
 def problems(node: Node, context: Context) -> list[Problem]:

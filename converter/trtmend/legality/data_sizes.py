@@ -52,11 +52,6 @@ def sets_size_from_data(node: Node) -> bool:
     return has(node, Trait.DATA_SIZED) or bool(sizing_data(node))
 
 
-def unusable_shape_sources(node: Node) -> list[Tensor]:
-    """None: any size from data can be fenced."""
-    return []
-
-
 def size_name(node: Node) -> str:
     """As --max-length and the record spell it: the tensor of the user's model that has this size."""
     return node.origin.proto.output[0] if node.origin.proto else node.origin.name

@@ -45,7 +45,6 @@ class Context:
     source_opset: int  # of the user's model
     opset: int  # of the result
     options: Options = field(default_factory=Options)
-    is_quantised: bool = False
     cautious: bool = False  # a build failed for an unforeseen reason, so native forms that have a safer one are suspect
     enclosing: tuple[Node, ...] = ()
 

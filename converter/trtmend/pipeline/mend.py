@@ -77,8 +77,7 @@ def _mend_in(opset: int, model: Model, source: Model, options: Options, backend:
     fixed = fix_inputs(graph, options.fixed)
     retyped = carry_interface(graph, opset)
 
-    is_quantised = any(has(node, Trait.QUANTISES) for node in graph.walk())
-    context = Context(backend, profile.ranges, opset_of(source.proto), opset, options, is_quantised, cautious)
+    context = Context(backend, profile.ranges, opset_of(source.proto), opset, options, cautious)
     bounds.check_names(graph, context)
     journal = Journal()
     inlined = [finding_at(origin, problem, "fixed", "inlined") for origin, problem in misread_calls(model.proto)]
@@ -97,6 +96,7 @@ def _mend_in(opset: int, model: Model, source: Model, options: Options, backend:
         fixed=recorded.fixed | {name: value.tolist() for name, value in fixed.items()},
         ranges=recorded.ranges | (_ranges_to_record(graph, profile) if relies_on_ranges else {}),
         max_lengths=recorded.max_lengths | max_lengths,
+        nonempty=sorted({*recorded.nonempty, *(size.name for size in profile.ranges.nonempty if journal.has_changes)}),
     )
     mended = Mended(model, graph, source, opset, findings, record, profile)
     if journal.has_changes:

@@ -6,6 +6,7 @@ from trtmend.rewriting.rule import Rule
 from trtmend.rules.data_sizes import (
     bodies,
     bounds,
+    builder_faults,
     compaction,
     deformable,
     masked,
@@ -40,4 +41,6 @@ RULES: tuple[Rule, ...] = (
     bounds.bound_target,
     bounds.bound_padding,
     bounds.resize_to_size_from_data,
+    builder_faults.resize_after_size_from_data,
+    builder_faults.shift_apart_from_conv,
 )

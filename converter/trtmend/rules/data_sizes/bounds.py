@@ -223,6 +223,6 @@ def _marked(b: Builder, is_past: Value, y: Value) -> Tensor:
 
 def check_names(graph: Graph, context: Context) -> None:
     """Of --max-length, before any rule has run."""
-    names = {tensor.name for node in graph.walk() if node.op in limits.GROWING for tensor in node.outputs}
+    names = {tensor.name for node in graph.walk() if node.op in (*limits.GROWING, "Loop") for tensor in node.outputs}
     for name in by_name(context.options.max_length).keys() - names - {EVERY}:
         raise UsageError(f"--max-length names '{name}', which is no tensor whose size could be computed from data")

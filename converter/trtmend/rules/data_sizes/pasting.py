@@ -20,7 +20,7 @@ from trtmend.model.graph import Node, Tensor, needed_for
 from trtmend.rewriting.builder import Builder, Value
 from trtmend.rewriting.exits import Declined
 from trtmend.rewriting.rule import Outcome, Site, rule
-from trtmend.rules.resize.gathers import _interpolate as interpolate
+from trtmend.rules.resize.gathers import interpolate
 from trtmend.rules.resize.geometry import Sampling
 
 
