@@ -162,6 +162,7 @@ def quantised(model: str, quantiser: Quantiser) -> onnx.ModelProto:
 def converted(model: str, original: onnx.ModelProto, verify: bool = True) -> trtmend.Report:
     """Raises unless stock TensorRT-RTX builds the result, and it gives the original's outputs."""
     report, feeds = trtmend.rewrite(original, dims={"N": BATCH}, verify=verify), feeds_of(model)
+    assert report.model is not None
     exact = with_exact_kernels(Analysed(Model(original)).analyse())
     assert_same_outputs(Case(model, exact.proto if exact else original, feeds, cosine=0.9999), report.model)
     shapes = {

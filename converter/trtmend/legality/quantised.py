@@ -33,6 +33,8 @@ def problems(node: Node, context: Context) -> Iterator[Problem]:
         cause = _wrong_type(node, dtype) or _wrong_zero(node) or _wrong_scale(node, dtype, context.backend)
         if cause:
             yield Problem(QUANTISED_FORM, cause, _ADVICE, miscomputes=node.op == _LINEAR[0] and dtype == types.UINT8)
+        elif node.inputs[0].shape == ():
+            yield Problem(QUANTISED_FORM, f"TensorRT's {node.op} makes a vector of a scalar", _ADVICE, miscomputes=True)
         elif _has_short_block(node):
             cause = "TensorRT ignores block_size, and so misplaces the scales where the last block is short"
             yield Problem(QUANTISED_FORM, cause, _ADVICE, miscomputes=True)
@@ -64,27 +66,25 @@ def _wrong_type(node: Node, dtype: int) -> str | None:
         return f"TensorRT's {node.op} has no {types.name(dtype)}"
     if x.dtype == types.INT32:
         return "TensorRT quantises only floats"
-    if node.op == "DequantizeLinear" and x.stored and x.shape == ():
-        return "TensorRT does not dequantise a constant scalar"
     if dtype != types.INT4:
         return None
     if x.dtype == dtype and x.producer and BRIDGE in x.producer.marks:
         return "TensorRT takes int4 only from a constant or a symmetric QuantizeLinear"
     if math.prod(x.static_shape or [0]) % 2:
         return "TensorRT has no int4 tensor with an odd number of elements"
-    if x.stored and not node.attrs.get("block_size") and _meets_int8(node.outputs[0]):
+    if x.stored and not node.attrs.get("block_size") and meets_int8(node.outputs[0]):
         return "TensorRT cannot fuse int4 weights with int8 quantisation"
     return None
 
 
-def _meets_int8(weights: Tensor) -> bool:
+def meets_int8(weights: Tensor) -> bool:
     """Whether they are quantised again, or multiplied with quantised activations."""
     for reader in weights.consumers:
         source = reader.inputs[0].producer
         if reader.kind in ("Conv", "Gemm", "MatMul") and reader.inputs[0] is not weights:
             if source and source.op == "DequantizeLinear":
                 return True
-        elif reader.op == "QuantizeLinear" or (reader.kind in MOVERS and any(map(_meets_int8, reader.outputs))):
+        elif reader.op == "QuantizeLinear" or (reader.kind in MOVERS and any(map(meets_int8, reader.outputs))):
             return True
     return False
 

@@ -73,7 +73,10 @@ def stored(g: Writer, axis: int, *shape: int) -> str:
 
 def any_grid(g: Writer, shape: list[int]) -> tuple[Any, Grid, dict[str, int]]:
     wider = [np.int16, np.uint16, ml_dtypes.int4, ml_dtypes.uint4] if g.opset >= 21 else []
-    dtype, axis = g.pick(*BYTES, *wider), g.rng.randrange(-len(shape), len(shape))
+    dtype = g.pick(*BYTES, *wider)
+    if not shape:
+        return dtype, grid(g, dtype), {}
+    axis = g.rng.randrange(-len(shape), len(shape))
     sizes, attrs = g.pick([], [shape[axis]]), {"axis": axis}
     if g.opset >= 21 and g.chance(0.4):
         attrs["block_size"], sizes = g.pick(2, 3, 4), list(shape)
@@ -82,7 +85,7 @@ def any_grid(g: Writer, shape: list[int]) -> tuple[Any, Grid, dict[str, int]]:
 
 
 def round_trip(g: Writer) -> None:
-    shape = [g.rng.randint(1, 6) for _ in range(g.rng.randint(1, 4))]
+    shape = [g.rng.randint(1, 6) for _ in range(g.rng.randint(0, 4))]
     dtype, (scale, zero), attrs = any_grid(g, shape)
     domain = "com.microsoft::" if "block_size" not in attrs and g.chance(0.2) else ""
     is_plain = np.dtype(dtype).kind in "iu"
@@ -94,7 +97,7 @@ def round_trip(g: Writer) -> None:
 def dequantised_weights(g: Writer) -> None:
     shape = [g.rng.randint(1, 9), g.rng.randint(1, 6)]
     dtype, (scale, zero), attrs = any_grid(g, shape)
-    scale = scale * g.arrays.choice(np.float32([-1, 0, 1]), scale.shape) if g.chance(0.3) else scale
+    scale = scale * g.arrays.choice(np.array([-1, 0, 1], np.float32), scale.shape) if g.chance(0.3) else scale
     w = g.op("DequantizeLinear", integers(g, dtype, *shape), scale, *([zero] if g.chance(0.8) else []), **attrs)
     g.tolerance = 2e-2 if np.dtype(dtype).itemsize == 2 else 1e-4  # 16 bits leave no room for exact sums
     g.output(g.op("MatMul", floats(g, g.dim(0, 3), shape[0]), w))
@@ -132,7 +135,7 @@ def around_matmul(g: Writer) -> None:
 
 def around_gemm(g: Writer) -> None:
     a, b = g.pick(0, 1), g.pick(0, 1)
-    x = rounded(g, floats(g, *([5, g.dim(1, 3)] if a else [g.dim(1, 3), 5])))
+    x = rounded(g, floats(g, 5, g.dim(1, 3)) if a else floats(g, g.dim(1, 3), 5))
     shape = [4, 5] if b else [5, 4]
     w = rounded(g, floats(g, *shape)) if g.chance(0.2) else stored(g, 1 - b, *shape)
     bias = g.pick([], [scales(g, 4, around=0)], [floats(g, 1, 4)])
@@ -158,8 +161,8 @@ def integer_conv(g: Writer) -> None:
     if g.chance(0.2):
         kernels[1], shape[1] = 1100, 1100 * attrs["group"]
     zeros = [operand(g, integers(g, left)), operand(g, integers(g, right))]
-    x = g.input(left, shape, (-64, 63)) if (left, right) == BYTES else byte_input(g, left, *shape)  # as for `weights`
-    w = operand(g, weights(g, right, *kernels))
+    x, values = byte_input(g, left, *shape), weights(g, right, *kernels)
+    w = operand(g, values // 2 + 64 if (left, right) == BYTES else values)  # ONNX Runtime swaps these two types
     g.output(g.op("ConvInteger", x, w, *zeros[: g.pick(0, 1, 2, 2)], **attrs))
 
 

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trtmend.analysis.quantised import BITS, centre, is_fixed
+from trtmend.analysis.quantised import centre, is_fixed
 from trtmend.model import types
 from trtmend.model.graph import Tensor
 from trtmend.model.marks import Mark
 from trtmend.rewriting.builder import Builder, Value
-from trtmend.rules.quantised.integers import centred, centred_array, signed, to_float
+from trtmend.rules.quantised.integers import array_of, centred, centred_array, signed, to_float
 
 
 def is_single(x: Value) -> bool:
@@ -102,16 +102,19 @@ class Quantised:
         return to_float(self.integers, self.grid.scale, **self.grid.attrs)
 
     @property
+    def scales(self) -> np.ndarray:
+        return array_of(self.grid.scale, "scales").astype(np.float64).ravel()
+
+    @property
     def shift(self) -> np.ndarray:
         """zero * scale, for a grid without blocks."""
-        zero = 0 if self.grid.zero is None else self.grid.zero.constant
-        return np.ravel(np.multiply(zero, self.grid.scale.constant, dtype=np.float64))
+        return self.scales * (0 if self.grid.zero is None else array_of(self.grid.zero, "zero points").ravel())
 
 
 def state_grid(y: Value, x: Value, scale: Value, zero: Value | None, axis: int, block: int) -> None:
     """Lets `quantised_behind` see through `y`, which stands for DequantizeLinear(x, scale, zero)."""
     is_constant = scale.tensor.stored and (zero is None or zero.tensor.stored)
-    if y.tensor.producer and is_constant and BITS.get(x.dtype, 16) <= 8:
+    if y.tensor.producer and is_constant:
         weights, point = x.tensor if is_fixed(x.tensor) else None, None if zero is None else zero.tensor
         y.tensor.producer.mark(Dequantises("dequantises", weights, x.dtype, scale.tensor, point, axis, block))
 

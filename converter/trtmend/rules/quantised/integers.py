@@ -56,13 +56,19 @@ def shared(source: Value, form: Hashable, make: Callable[[], Value]) -> Value:
 
 
 def to_int8(x: Value, scale: Value | float = 1.0) -> Value:
-    """The symmetric QuantizeLinear."""
-    return x.b.op("QuantizeLinear", x, x.b.constant(scale) if isinstance(scale, float) else scale, np.int8(0))
+    """The symmetric QuantizeLinear. TensorRT's would make a vector of a scalar."""
+    b = x.b
+    if x.tensor.shape == ():
+        return b.clip(b.op("Round", x / scale), -128, 127).cast(types.INT8)
+    return b.op("QuantizeLinear", x, b.constant(scale) if isinstance(scale, float) else scale, np.int8(0))
 
 
 def to_float(x: Value, scale: Value | float = 1.0, **attrs: int) -> Value:
     """The symmetric DequantizeLinear."""
-    return x.b.op("DequantizeLinear", x, x.b.constant(scale) if isinstance(scale, float) else scale, **attrs)
+    factor = x.b.constant(scale) if isinstance(scale, float) else scale
+    if x.tensor.shape == ():
+        return x.cast(factor.dtype) * x.b.scalar(factor)
+    return x.b.op("DequantizeLinear", x, factor, **attrs)
 
 
 def signed(x: Value, least_bits: int = 4) -> Value:

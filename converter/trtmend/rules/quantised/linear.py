@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from trtmend.analysis.quantised import BITS, centre, is_fixed
-from trtmend.legality.quantised import MOVERS, QUANTISED_FORM, QUANTISED_OPERAND
+from trtmend.legality.quantised import MOVERS, QUANTISED_FORM, QUANTISED_OPERAND, meets_int8
 from trtmend.legality.tensors import NARROW_TYPE
 from trtmend.model import types
 from trtmend.model.graph import Node
@@ -38,6 +38,7 @@ def dequantise_symmetrically(
     scale: Value,
     zero: Value | None = None,
     *,
+    site: Site,
     axis: int = 1,
     block_size: int = 0,
     output_dtype: int = 0,
@@ -47,15 +48,13 @@ def dequantise_symmetrically(
         raise Declined(f"no form is known for scales in {types.name(scale.dtype)}")
     dtype = output_dtype or scale.dtype
     grid = Grid(scale, centred_zero(b, zero, x.dtype), axis, block_size)
-    if grid.zero is None and BITS.get(x.dtype, 16) <= 8 and dtype == scale.dtype:
-        integers = signed(x)
-        if zero is not None or integers.tensor is not x.tensor:
-            return to_float(integers, scale, **grid.attrs)
-    is_computed_byte = BITS.get(x.dtype) == 8 and not is_fixed(x.tensor)
-    steps = to_float(signed(x)) if is_computed_byte else centred(x)
-    y = grid.floats(steps).cast(dtype)
-    if dtype == scale.dtype and (is_computed_byte or is_fixed(x.tensor)):
-        state_grid(y, x, scale, zero, axis, block_size)
+    if BITS.get(x.dtype, 16) > 8 or dtype != scale.dtype:
+        return grid.floats(centred(x)).cast(dtype)
+    integers = signed(x, least_bits=8 if not block_size and meets_int8(site.node.outputs[0]) else 4)
+    if grid.zero is None and (zero is not None or integers.tensor is not x.tensor):
+        return to_float(integers, scale, **grid.attrs)
+    y = grid.floats(to_float(integers)).cast(dtype)
+    state_grid(y, x, scale, zero, axis, block_size)
     return y
 
 
@@ -99,7 +98,7 @@ def _shifted_at_source(x: Value, grid: Grid, site: Site) -> Value | None:
     source, *others = map(b.value, node.inputs)
     if node.kind in _KEEP_THE_GRID and len(node.outputs) == 1:
         before = quantised_behind(source)
-        if before and before.grid.is_uniform and before.grid.scale.constant == scale and before.shift == shift:
+        if before and before.grid.is_uniform and before.scales == scale.item() and before.shift == shift:
             return b.like(node, [before.symmetric(), *others], [b.tensor("shifted")])[0]
     # An odd shift turns a tie the other way, which matters only where a round scale makes ties exact.
     keeps_ties = zero.constant.item() % 2 == 0 or math.frexp(scale.item())[0] * 2**12 % 1 != 0

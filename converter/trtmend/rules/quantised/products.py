@@ -32,7 +32,7 @@ def _operands(site: Site, output_axis: int) -> tuple[Quantised, Quantised]:
         raise Declined
     if not (w.grid.is_uniform or w.grid.axis % rank == output_axis % rank):
         raise Declined
-    if not all(np.all(np.greater(operand.grid.scale.constant, 0)) for operand in (x, w)):
+    if min(x.scales.min(), w.scales.min()) <= 0:
         raise Declined
     return x, replace(w, integers=signed(w.integers, least_bits=8))
 
@@ -45,7 +45,7 @@ def _weight_sums(w: Quantised, axes: tuple[int, ...]) -> np.ndarray:
     """Of the floats that constant weights stand for. Of the axes that are left, the scales' must be the last."""
     integers = centred_array(w.integers)
     count = np.prod([integers.shape[axis] for axis in axes])
-    return integers.sum(axes, np.int64) * np.ravel(w.grid.scale.constant).astype(np.float64) - count * w.shift
+    return integers.sum(axes, np.int64) * w.scales - count * w.shift
 
 
 def _bias_correction(x: Quantised, w: Quantised, weights: Value, axes: tuple[int, ...]) -> Value:
@@ -88,7 +88,7 @@ def conv_transpose_on_integers(site: Site) -> Outcome:
     if not x.shift.any():
         return y
     groups, integers = node.attrs.get("group", 1), centred_array(w.integers)
-    scale = np.reshape(np.asarray(w.grid.scale.constant), (-1, *[1] * (integers.ndim - 2)))
+    scale = w.scales.reshape(-1, *[1] * (integers.ndim - 2))
     sums = integers.reshape(groups, -1, *integers.shape[1:]).sum(1, np.int64) * x.shift.item() * scale
     ones = b.make("Expand", [b.constant(1.0).tensor, b.vector([1, groups, *b.dims(x.integers)[2:]]).tensor], 1, {})
     return y - b.like(node, [b.value(ones.outputs[0]), _constant(y, sums)], [b.tensor("shift")])[0]
