@@ -29,7 +29,7 @@ def rotary(g: Writer, dtype: Any) -> None:
 
 
 def skip(g: Writer, dtype: Any) -> None:
-    shape = [g.dim(1, 3), g.dim(1, 5), WIDTH]
+    shape: list[int | str] = [g.dim(1, 3), g.dim(1, 5), WIDTH]
     x, other = g.input(dtype, shape), g.input(dtype, g.pick(shape, [1, *shape[1:]], shape[1:]))
     op, optional = g.pick(("SkipLayerNormalization", 2), ("SkipSimplifiedLayerNormalization", 1))
     vectors = [g.input(dtype, [WIDTH]) if index == 0 or g.chance() else None for index in range(optional + 1)]
@@ -63,7 +63,8 @@ def activation(g: Writer, dtype: Any) -> None:
 
 def matmul(g: Writer, dtype: Any) -> None:
     batch, operands, attrs = [g.dim(1, 3), *g.pick([], [2])], [], {"alpha": g.pick(None, 0.5)}
-    for side, matrix in (("A", [g.dim(1, 4), 5]), ("B", [5, 3])):
+    matrices: dict[str, list[int | str]] = {"A": [g.dim(1, 4), 5], "B": [5, 3]}
+    for side, matrix in matrices.items():
         transposed, rows_first = g.pick(0, 1), g.pick(0, 0, 1)
         rows, columns = matrix[::-1] if transposed else matrix
         operands.append(g.input(dtype, [rows, *batch, columns] if rows_first else [*batch, rows, columns]))
@@ -100,6 +101,6 @@ def conv(g: Writer, dtype: Any) -> None:
 def scatter(g: Writer, dtype: Any) -> None:
     g.opset = 24
     batch, mode, axis = g.dim(1, 3), g.pick("linear", "circular"), g.pick(1, 2)
-    shapes = [[batch, *[2] * (axis - 1), length, 3] for length in (g.dim(6, 8), g.dim(1, 3))]
+    shapes: list[list[int | str]] = [[batch, *[2] * (axis - 1), length, 3] for length in (g.dim(6, 8), g.dim(1, 3))]
     starts = [g.input(np.int64, [batch], (0, 20 if mode == "circular" else 3))] if g.chance(0.8) else []
     g.output(g.op("TensorScatter", *(g.input(dtype, shape) for shape in shapes), *starts, mode=mode, axis=axis))
