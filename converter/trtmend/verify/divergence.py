@@ -17,7 +17,7 @@ from trtmend.model.types import Feed
 from trtmend.options import EVERY
 from trtmend.results import Divergence, OutputComparison
 from trtmend.verify.contender import Contender
-from trtmend.verify.metrics import compare_arrays, is_float, is_number
+from trtmend.verify.metrics import is_float, is_number
 from trtmend.verify.original import Original
 from trtmend.verify.runners import RunFailed
 from trtmend.verify.tolerance import Standard
@@ -45,7 +45,7 @@ def compare_inner(original: Original, tensor: Tensor, expected: np.ndarray, actu
     standard = Standard(original.lineage(tensor))
     if is_float(expected):
         standard = Standard.of(EVERY, expected, standard.lineage, False, original.options)
-    return compare_arrays(tensor.name, expected, actual, standard.tolerance(expected))
+    return standard.compare(tensor.name, expected, actual)
 
 
 def _at(tensor: Tensor) -> Divergence:

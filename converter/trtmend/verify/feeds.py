@@ -118,7 +118,9 @@ class FeedMaker:
         is_single = all(dim == 1 for dim in tensor.shape or ())
         values = list(dict.fromkeys(value for found in self._thresholds for value in found.get(tensor.name, [])))
         fills: list[Fill] = []
-        if tensor.dtype == types.BOOL or tensor.name in self._masks:
+        if tensor.name in self._masks:
+            fills = [(1, 1)]
+        elif tensor.dtype == types.BOOL:
             fills = [(0, 0), (1, 1)]
         elif tensor.dtype in types.FLOATS:
             steps = [max(1, abs(value)) for value in values]

@@ -57,8 +57,9 @@ class Judge:
 
         verdicts = {name: Verdict(result) for name, result in figures.items()}
         failed = [name for name, result in figures.items() if not result]
-        if all(self._may_be_noise(name, expected, actual) or self._is_lossy(name, expected) for name in failed):
-            doubted = {name: actual[name] for name in failed if not self._is_lossy(name, expected)}
+        strict = [name for name in failed if not self._is_lossy(name, expected)]
+        if all(figures[name].max_abs_error < np.inf and self._may_be_noise(name, expected, actual) for name in strict):
+            doubted = {name: actual[name] for name in strict}
             for name, found in self._explanations(trial, expected, doubted).items():
                 result = compare_arrays(name, expected[name], actual[name], found.tolerance)
                 result.message = "; ".join(filter(None, [result.message, found.remark]))
@@ -68,8 +69,7 @@ class Judge:
     def _figures(self, name: str, expected: Feed, actual: Feed) -> OutputComparison:
         if name not in actual or name not in expected:
             return failure(name, "the output is missing" if name in expected else "the original has no such output")
-        tolerance = self.standard(name, expected[name]).tolerance(expected[name])
-        return compare_arrays(name, expected[name], actual[name], tolerance)
+        return self.standard(name, expected[name]).compare(name, expected[name], actual[name])
 
     def _is_lossy(self, name: str, expected: Feed) -> bool:
         return name in expected and self.standard(name, expected[name]).is_lossy

@@ -15,6 +15,7 @@ FLOAT_EPSILON = 2.0**-23
 # TensorRT computes double in float32.
 EPSILONS = {types.DOUBLE: FLOAT_EPSILON, types.FLOAT: FLOAT_EPSILON, types.FLOAT16: 2.0**-10, types.BFLOAT16: 2.0**-7}
 _READ_SHAPES = ("Shape", "Size", "EyeLike", "RandomNormalLike", "RandomUniformLike")
+_CACHES = {"Attention": {1: (1, 4), 2: (2, 5)}}  # results that only join these operands
 _ASSUMED_TRIPS = 8  # of a loop or a recurrent layer, for the depth
 
 
@@ -106,6 +107,9 @@ def _follow(graph: Graph, found: dict[Tensor, Lineage]) -> None:
             lineage |= Lineage(_steps(node, found), before.depth + added * trips)
         for tensor in node.outputs:
             found[tensor] = replace(lineage, epsilon=max(lineage.epsilon, EPSILONS.get(tensor.dtype, 0)))
+        for result, operands in _CACHES.get(node.kind, {}).items():
+            if result < len(node.outputs):
+                found[node.outputs[result]] = _joined(filter(None, map(node.input, operands)), found)
 
 
 def _steps(node: Node, found: dict[Tensor, Lineage]) -> Passed:

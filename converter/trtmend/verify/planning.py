@@ -154,8 +154,11 @@ class _Plan:
             return False
         self._has_guessed = True
         for relations in sizer.guesses():
-            recipe = replace(failed, sizes=sizer.related(failed.sizes, relations))
-            if recipe.sizes != failed.sizes and not isinstance(self._look(recipe), RunFailed):
+            # The second try is with sizes that all differ, where no wrong sum is right by chance.
+            tries = [
+                replace(failed, sizes=sizer.related(sizes, relations)) for sizes in (failed.sizes, sizer.distinct())
+            ]
+            if tries[0] != failed and not any(isinstance(self._look(recipe), RunFailed) for recipe in tries):
                 sizer.relations |= relations
                 found = ", ".join(f"{symbol}={formula}" for symbol, formula in itertools.islice(relations.items(), 4))
                 self._recorder.trials.notes.append(f"The original needs related sizes, so the feeds keep to {found}.")

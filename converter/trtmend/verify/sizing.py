@@ -112,6 +112,12 @@ class Sizer:
                 sizes = {**sizes, symbol: size}
         return sizes
 
+    def distinct(self) -> Sizes:
+        """Small sizes that differ from one another, as far as the ranges allow."""
+        spans = enumerate(map(self._span, self._symbols))
+        sizes = (min(max(low, 2 + 3 * place), high) for place, (low, high) in spans)
+        return self.shrunk(dict(zip(self._symbols, sizes, strict=True)))
+
     def each_at_its_least(self, sizes: Sizes) -> list[Sizes]:
         free = (symbol for symbol in self._symbols if symbol not in self.relations)
         return [self.related({**sizes, s: self._span(s)[0]}) for s in free if sizes[s] > self._span(s)[0]]

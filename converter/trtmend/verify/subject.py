@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from trtmend.analysis import resize
 from trtmend.analysis.analysed import Analysed
 from trtmend.analysis.infer import Inference
+from trtmend.analysis.traits import Trait, has
 from trtmend.model import storage, types
 from trtmend.model.graph import Node, Tensor
 from trtmend.rewriting.builder import Builder, Value
@@ -27,9 +28,7 @@ class Subject(Analysed):
 
     @property
     def suits_onnxruntime(self) -> bool:
-        forms = (resize.describe(node) for node in self.graph.walk() if node.kind == "Resize")
-        miscomputes_resize = any(form and form.is_miscomputed_by_onnxruntime for form in forms)
-        return not (miscomputes_resize or any(map(_returns_masked_scores, self.graph.walk())))
+        return not any(map(_is_miscomputed_by_onnxruntime, self.graph.walk()))
 
     @property
     def has_many_weights(self) -> bool:
@@ -54,8 +53,13 @@ class Subject(Analysed):
             graph.nodes = nodes
 
 
-def _returns_masked_scores(node: Node) -> bool:
-    """ONNX Runtime gives the lowest float for them, where the standard has minus infinity."""
+def _is_miscomputed_by_onnxruntime(node: Node) -> bool:
+    if node.kind == "Resize":
+        form = resize.describe(node)
+        return form is not None and form.is_miscomputed_by_onnxruntime
+    if has(node, Trait.POOLS):  # it pads for the kernel without its dilation
+        return node.attrs.get("auto_pad", "").startswith("SAME") and max(node.attrs.get("dilations") or [1]) > 1
+    # It returns the lowest float for a masked score, where the standard has minus infinity.
     return node.kind == "Attention" and node.attrs.get("qk_matmul_output_mode") == 2 and len(node.outputs) > 3
 
 

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from trtmend.errors import UsageError
 from trtmend.options import EVERY, Options, by_name
+from trtmend.results import PASSED, OutputComparison
 from trtmend.verify.lineage import FLOAT_EPSILON, Lineage, Passed
-from trtmend.verify.metrics import Tolerance, finite, is_float, magnitude
+from trtmend.verify.metrics import Tolerance, compare_arrays, finite, is_float, magnitude
 
 ATOL, RTOL = 1e-4, 1e-3
 LOW_PRECISION_STEPS = 4  # epsilons for one rounding; errors add up as the root of the depth
 MAX_LOW_PRECISION_RTOL = 0.06
+OUTLIER_SHARE, OUTLIER_FACTOR = 0.01, 2
 MAX_SPREAD_SHARE = 0.25  # no allowance comes nearer than this to the standard deviation
 MIN_PLANE = 8  # fewer elements say little of their kind
 _SAMPLE = 1 << 16
@@ -84,7 +86,8 @@ class Standard:
         if not size.size:
             return Tolerance(0.0, rtol, 0.0)
         # Rounding errors follow the terms of a sum, not its result.
-        floor = rtol * typical_size(size) + self._underflow()
+        underflow = self._underflow(size)
+        floor = rtol * typical_size(size) + underflow
         if self.lineage.epsilon == FLOAT_EPSILON:
             floor = np.minimum(floor, ATOL)
         if self.atol is not None or self.rtol is not None:
@@ -93,13 +96,27 @@ class Standard:
             return Tolerance(float(floor.max()), rtol, floor + rtol * size)
         allowed = floor + rtol * size if self.lineage.epsilon == FLOAT_EPSILON else np.maximum(floor, rtol * size)
         if width := float(np.ptp(finite(expected))):  # a large offset must not hide what rides on it
-            unavoidable = LOW_PRECISION_STEPS * self.lineage.epsilon * size + self._underflow()
+            unavoidable = LOW_PRECISION_STEPS * self.lineage.epsilon * size + underflow
             allowed = np.minimum(allowed, np.maximum(MAX_SPREAD_SHARE * width, unavoidable))
         return Tolerance(float(floor.max()), rtol, allowed)
 
-    def _underflow(self) -> float:
-        is_float16 = self.lineage.epsilon == float(np.finfo(np.float16).eps)
-        return float(np.finfo(np.float16).smallest_subnormal if is_float16 else np.finfo(np.float32).tiny)
+    def _underflow(self, size: np.ndarray) -> float:
+        """float16 loses what is far smaller than the rest, and all that is below its least number."""
+        half = np.finfo(np.float16)
+        if self.lineage.epsilon != half.eps:
+            return float(np.finfo(np.float32).tiny)
+        return float(np.clip(self.lineage.epsilon * size.mean(dtype=np.float64), half.smallest_subnormal, half.tiny))
+
+    def compare(self, name: str, expected: np.ndarray, actual: np.ndarray) -> OutputComparison:
+        """The errors of a 16-bit type have a long tail, so there a few elements get more."""
+        if expected.dtype == actual.dtype and np.array_equal(expected, actual):
+            return compare_arrays(name, expected, actual, self.tolerance(expected.ravel()[:_SAMPLE]))
+        tolerance = self.tolerance(expected)
+        result = compare_arrays(name, expected, actual, tolerance)
+        has_tail = is_float(expected) and self.lineage.epsilon > FLOAT_EPSILON and self.allows_noise
+        if has_tail and 1 < result.excess <= OUTLIER_FACTOR and result.mismatch_share <= OUTLIER_SHARE:
+            return replace(result, status=PASSED, message="", excess=1.0)
+        return result
 
     def noise_ceiling(self, expected: np.ndarray) -> np.ndarray:
         """The most that measured noise may add to each element."""
