@@ -6,6 +6,7 @@ trtmend's code, Polygraphy's, and TensorRT-RTX's parser and builder all really r
 import ctypes
 import json
 import os
+import sys
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -19,6 +20,7 @@ class Machine:
     cuda: int = 13  # of the driver
     standard: str = ""  # the version of standard TensorRT, if it is installed
     standard_cuda: int = 0  # of its wheels; 0 for a system package
+    has_nvrtc: bool = True
     fault: str = ""  # "null builder", "no memory", "wrong outputs", "abort", "refuses plugins" or "refuses all"
 
     @classmethod
@@ -67,6 +69,9 @@ def install(machine, patch):
     patch(driver, "cuDeviceGet", lambda index: (ok, index))
     patch(driver, "cuDeviceGetName", lambda length, device: (ok, b"Test GPU".ljust(length, b"\0")))
     patch(driver, "cuDeviceGetAttribute", lambda which, device: (ok, int(major if "MAJOR" in which.name else minor)))
+
+    if not machine.has_nvrtc:
+        sys.modules["cuda.bindings.nvrtc"] = None
 
     class Library(ctypes.CDLL):
         def __new__(cls, name, *more, **keywords):

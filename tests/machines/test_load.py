@@ -15,7 +15,9 @@ import pytest
 import trtmend
 from cases import ROOT
 from support import parse
-from trtmend.engine import runner
+from trtmend.engine import runner, timing
+from trtmend.engine.session import Session
+from trtmend.legality.backend import RTX
 
 pytest.importorskip("tensorrt_rtx")
 ADD = "(float[N] x, float[N] b) => (float[N] y) { y = Add(x, b) }"
@@ -98,6 +100,23 @@ def test_an_input_that_holds_sizes_stays_on_the_host_and_in_its_range(monkeypatc
         assert engine(x=[7], size=pretend_cuda.cupy.asarray(np.int64([2])))["y"].tolist() == [7, 7]
         with pytest.raises(trtmend.UsageError, match=r"value \[5\] of input 'size' is outside"):
             engine(x=[7], size=[5])
+
+
+@pytest.mark.parametrize(
+    ("shapes", "words"),
+    [({"x": [-2]}, "outside the range"), ({"x": [2**50]}, "outside the range"), ({"n": [1, 2]}, "has the shape")],
+)
+def test_bench_makes_inputs_only_within_the_profile(shapes, words):
+    model = parse("""(float[N] x, int64 n) => (int64[?] y, float[N] z) <int64 one = {1}> {
+        y = Range(one, n, one)
+        z = Relu(x)
+    }""")
+    ranges = {"dims": {"N": (1, 2, 4)}, "shape_values": {"n": (2, 3, 4)}}
+    session = Session(RTX, trtmend.convert(model, verify=False, backend="rtx", **ranges).engine, "it")
+    assert session.run(timing.typical_feed(session, 0, {}))["y"].tolist() == [1, 2]
+    with pytest.raises(trtmend.UsageError, match=words):
+        timing.typical_feed(session, 0, shapes)
+    session.close()
 
 
 def test_a_size_computed_from_data():

@@ -15,7 +15,7 @@ from support import parse
 from trtmend.engine import backends
 
 pytest.importorskip("tensorrt_rtx")
-RELU = parse("(float[3] x) => (float[3] y) { y = Relu(x) }")
+RELU = parse("(float[3] x) => (float[3] y) { [ResizeNearestNeighbor] y = Relu(x) }")  # no plugin
 PRODUCT = parse("(float[8,8] x) => (float[8,8] y) { y = MatMul(x, x) }")
 GATE = parse("(float[2,3] x, float[3] g) => (float[2,3] y) { y = Mul(x, g) }")
 ADD = parse("(float[N] x) => (float[N] y) { y = Add(x, x) }")
@@ -43,10 +43,10 @@ def convert(cli, model, *flags):
     [
         ({"capability": "8.9"}, "TensorRT-RTX 1.", ["sm80", "sm86", "sm89", "sm120"]),
         ({"capability": "7.5"}, "TensorRT-RTX 1.", ["sm75"]),
-        ({"capability": "9.0", "standard": "11.4.0", "standard_cuda": 13}, "TensorRT 11.4", ["sm90"]),
+        ({"capability": "9.0", "standard": "11.4.0", "has_nvrtc": False}, "TensorRT 11.4", ["sm90"]),
         ({"cuda": 12, "standard": "10.16.1", "standard_cuda": 12}, "TensorRT 10.16", ["sm89"]),
     ],
-    ids=["8.9", "7.5", "9.0 with standard", "CUDA 12 wheels"],
+    ids=["8.9", "7.5", "9.0 with standard and no NVRTC", "CUDA 12 wheels"],
 )
 def test_the_engine_is_built_for_the_card_and_compared(cli, machine, fields, runtime, targets):
     here = machine(**fields)

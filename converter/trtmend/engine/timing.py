@@ -5,29 +5,38 @@ from __future__ import annotations
 import ctypes
 import time
 from collections.abc import Mapping
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
+from trtmend.engine.fitting import best_profile
 from trtmend.engine.runner import cuda_runtime
 from trtmend.engine.session import Session
 from trtmend.errors import UsageError
+from trtmend.results import Binding
 
 WARM_UP_SECONDS = 0.2
 
 
 def typical_feed(session: Session, profile: int, shapes: Mapping[str, Any]) -> dict[str, np.ndarray]:
     """Inputs of the given shapes, or else the profile's opt. Whole numbers are 1, which suits masks and indices."""
-    feed = {}
+    wanted = {}
     for name, bound in session.by_model_name.items():
         best = shapes.get(name, bound.profiles[profile]["opt"] if bound.profiles else bound.shape)
-        if bound.holds_sizes:
-            feed[name] = np.reshape(best, bound.shape)
-        elif "float" in bound.dtype:
-            feed[name] = np.random.default_rng(0).random(best, np.float32)
-        else:
-            feed[name] = np.ones(best, bound.dtype)
-    return feed
+        is_scalar = bound.shape == () and len(best) == 1
+        values = np.array(best[0] if is_scalar else best)
+        wanted[bound.name] = values if bound.holds_sizes else SimpleNamespace(shape=tuple(best))
+    best_profile(session.inputs, wanted)  # refuses a shape before its memory is taken
+    return {name: _filled(bound, wanted[bound.name]) for name, bound in session.by_model_name.items()}
+
+
+def _filled(bound: Binding, wanted: Any) -> np.ndarray:
+    if bound.holds_sizes:
+        return wanted
+    if "float" in bound.dtype:
+        return np.random.default_rng(0).random(wanted.shape, np.float32)
+    return np.ones(wanted.shape, bound.dtype)
 
 
 def seconds_of_runs(session: Session, feed: Mapping[str, Any], runs: int) -> list[float]:
