@@ -10,7 +10,7 @@ from trtmend.analysis.values import integers, is_given
 from trtmend.legality.backend import DATA_SIZED_LAYERS
 from trtmend.legality.data_sizes import NMS_SELECTION, NMS_THRESHOLD
 from trtmend.legality.problem import MISSING_OPERATOR
-from trtmend.model import types
+from trtmend.model import dims, types
 from trtmend.model.graph import Node, Tensor
 from trtmend.rewriting.builder import Builder, Value
 from trtmend.rewriting.lowering import lowering
@@ -18,8 +18,11 @@ from trtmend.rewriting.rule import Outcome, Site, rule
 from trtmend.rules.data_sizes.compaction import coordinates, true_positions
 from trtmend.rules.data_sizes.fence import count_true, require_top_level
 
+MAX_FIXED_SLOTS = 1 << 16
+
 _LOWEST = np.finfo(np.float32).min
 _DEAD = -math.inf
+_ANY_COUNT = 1 << 31
 
 
 @rule("NonMaxSuppression", fixes=[NMS_THRESHOLD], action="given a score threshold that every finite score passes")
@@ -52,10 +55,9 @@ def suppress_in_a_loop(
     require_top_level(site)
     limit = b.constant(0) if limit is None else b.scalar(limit)
     batches, classes, candidates = b.dims(scores)
-    stated = [_rows_read(site.node.outputs[0]), math.inf if limit.constant is None else int(limit.constant)]
-    most = site.ranges.bounds(scores.shape[2])[1]
-    slots = b.constant(max(int(min(stated)), 1)) if min(stated) < min(most, 1 << 16) else b.maximum(candidates, 1)
-    is_limited = limit.constant is None or not 0 < int(limit.constant) < 1 << 16 or min(stated) >= most
+    most = min(_rows_read(b, site.node.outputs[0]), math.inf if limit.constant is None else int(limit.constant))
+    is_capped = most < min(dims.bounds(scores.shape[2])[1], MAX_FIXED_SLOTS)
+    slots = b.constant(max(int(most), 1)) if is_capped else b.maximum(candidates, 1)
     picks = _picks(
         b,
         _edges(b, boxes, bool(center_point_box)),
@@ -64,7 +66,7 @@ def suppress_in_a_loop(
         slots,
     )
     is_picked = picks > 0
-    if is_limited:
+    if limit.constant is None or limit.constant < (1 if is_capped else _ANY_COUNT):
         is_picked = is_picked & (b.arange(slots) < limit)
     total = b.product([batches, classes, slots])
     picks, is_picked = b.reshape(picks, [total]), b.reshape(is_picked, [total])
@@ -105,6 +107,10 @@ def _edges(b: Builder, boxes: Value, is_centred: bool) -> Value:
     return _after_a_dead_box(b, b.concat([high, -low, area]), 0)
 
 
+def _halves(b: Builder, x: Value) -> list[Value]:
+    return b.ops("Split", 2, x, **({"num_outputs": 2} if b.opset >= 18 else {}))
+
+
 def _picks(b: Builder, table: Value, scores: Value, overlap: Value, slots: Value) -> Value:
     """[batches, classes, slots]: 1 + the index of each pick, and then zeros. All the classes pick at once."""
     batches, classes, length = b.dims(scores)
@@ -117,9 +123,8 @@ def _picks(b: Builder, table: Value, scores: Value, overlap: Value, slots: Value
     def pick(number: Value, live: Value, picks: Value) -> list[Value]:
         best = b.op("ArgMax", live, axis=2)
         place = best + offsets
-        shared = b.op("Min", edges, b.gather(edge_list, place, 1))
-        height, width = (b.gather(shared, side) + b.gather(shared, side + 2) for side in (0, 1))
-        both = b.op("Relu", height) * width  # not above 0 unless the boxes meet
+        high, low = _halves(b, b.op("Min", edges, b.gather(edge_list, place, 1)))
+        both = b.along("ReduceProd", b.op("Relu", high + low), [0], keepdims=0)
         is_covered = both / (b.gather(area_list, place) + areas - both) > overlap
         live = b.op("ScatterElements", b.where(is_covered, _DEAD, live), best, dead, axis=2)
         latest = b.scalar(best) if is_single else b.op("ReduceMax", best, keepdims=0)
@@ -128,24 +133,25 @@ def _picks(b: Builder, table: Value, scores: Value, overlap: Value, slots: Value
     return b.loop(slots, b.constant(True), [scores, b.full([batches, classes, slots], 0, types.INT64)], pick)[1]
 
 
-def _rows_read(rows: Tensor) -> float:
+def _rows_read(b: Builder, rows: Tensor) -> float:
     """How many of the first rows matter, where all readers end in a Slice of them."""
     if rows.exits:
         return math.inf
-    return max((_rows_read_by(node, rows) for node in rows.consumers), default=0)
+    return max((_rows_read_by(b, node, rows) for node in rows.consumers), default=0)
 
 
-def _rows_read_by(node: Node, rows: Tensor) -> float:
+def _rows_read_by(b: Builder, node: Node, rows: Tensor) -> float:
+    b.inference.node(node)  # the driver has not come to it yet
     result = node.outputs[0]
     if node.domain or node.inputs.count(rows) > 1 or not rows.shape or not result.shape:
         return math.inf
     if node.op == "Slice" and node.inputs[0] is rows and (cut := _slice_of_rows(node, len(rows.shape))) is not None:
-        return min(cut, _rows_read(result))
+        return min(cut, _rows_read(b, result))
     keeps_rows = node.op in ("Cast", "Identity", "Squeeze", "Unsqueeze", "Flatten", "Reshape")
     if node.op == "Gather":
         axis = node.attrs.get("axis", 0) % (node.inputs[0].rank or 1)
         keeps_rows = axis > 0 if node.inputs[0] is rows else axis == 0
-    return _rows_read(result) if keeps_rows and result.shape[0] == rows.shape[0] else math.inf
+    return _rows_read(b, result) if keeps_rows and result.shape[0] == rows.shape[0] else math.inf
 
 
 def _slice_of_rows(node: Node, rank: int) -> float | None:
