@@ -1,3 +1,5 @@
+from itertools import product
+
 import numpy as np
 import onnx
 import pytest
@@ -24,12 +26,35 @@ def test_nearest_picks_the_pixel_of_onnxruntime_at_every_length(scale, mapping, 
         assert_equal_on(original, rewritten, {"x": np.arange(2**24, 2**24 + length).reshape(1, 1, 1, -1)})
 
 
-@pytest.mark.parametrize("dtype", ["int64", "int16", "uint32", "double", "bool", "bfloat16", "int8"])
-@pytest.mark.parametrize("mode", ["nearest", "linear"])
+@pytest.mark.parametrize(
+    ("dtype", "mode"),
+    [("bool", "nearest"), *product(["int64", "int16", "uint32", "double", "bfloat16", "int8"], ["nearest", "linear"])],
+)
 def test_types_that_onnxruntime_cannot_resize(dtype, mode):
-    if (dtype, mode) != ("bool", "linear"):
-        original = resize(f'mode="{mode}"', "float[4] s = {1, 1, 1.7, 0.6}", f"{dtype}[1,1,H,W]")
-        assert mended(original, dims={"H": (2, 10, 20), "W": (2, 7, 20)}).findings
+    original = resize(f'mode="{mode}"', "float[4] s = {1, 1, 1.7, 0.6}", f"{dtype}[1,1,H,W]")
+    assert mended(original, dims={"H": (2, 10, 20), "W": (2, 7, 20)}).findings
+
+
+def test_a_bool_mask_is_not_interpolated():
+    original = resize('mode="linear"', "float[4] s = {1, 1, 1.7, 0.6}", "bool[1,1,4,5]")
+    with pytest.raises(trtmend.ConversionError, match="between true and false"):
+        trtmend.rewrite(original, verify=False)
+
+
+@pytest.mark.parametrize("attribute", ["mode", "nearest_mode", "coordinate_transformation_mode"])
+def test_an_unknown_choice_is_refused_by_name(attribute, cli):
+    outcome = cli("check", resize(f'{attribute}="area"', "float[4] s = {1, 1, 0.5, 0.5}", "float[1,1,4,4]"))
+    assert outcome.code == 3 and f"has no {attribute} 'area'" in outcome.out + outcome.err
+
+
+@pytest.mark.parametrize("mode", ["linear", "cubic"])
+@pytest.mark.parametrize("exclude_outside", [0, 1])
+def test_antialias_at_every_size_from_enlarging_to_shrinking(mode, exclude_outside):
+    original = resize(f'mode="{mode}", antialias=1, exclude_outside={exclude_outside}', "int64[4] s = {1, 1, 7, 24}")
+    rewritten = mended(original, dims={"H": (1, 30, 100), "W": (1, 30, 4000)}).model
+    assert ops_of(rewritten).count("MatMul") == 2
+    for height, width in [*zip(range(1, 100), range(99, 0, -1), strict=True), (7, 24), (7, 25), (8, 3999)]:
+        assert_equal_on(original, rewritten, {"x": floats(1, 1, height, width)}, atol=1e-4)
 
 
 def test_int8_antialias_is_held_against_the_standard():
@@ -39,7 +64,7 @@ def test_int8_antialias_is_held_against_the_standard():
 
 def test_scales_are_left_alone_where_the_ranges_make_the_product_whole():
     original = resize('mode="linear"', "float[4] s = {1, 1, 0.5, 1.5}")
-    kept = mended(original, shapes={"x": [1, 1, 8, 6]})
+    kept = trtmend.rewrite(original, shapes={"x": [1, 1, 8, 6]})
     assert kept.model.graph == original.graph and kept.relied_on_ranges["x"]["max"] == [1, 1, 8, 6]
     with pytest.raises(trtmend.ConversionError, match="wider range"):
         trtmend.convert(kept.model, shapes={"x": [1, 1, 9, 6]})

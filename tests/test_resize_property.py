@@ -1,18 +1,20 @@
 """Random Resizes against ONNX Runtime, or onnx.reference for the forms that it rejects."""
 
+import contextlib
 import random
+from unittest import mock
 
 import numpy as np
 import pytest
-from onnx import helper, numpy_helper
+from onnx import helper, numpy_helper, version_converter
+from onnx.reference import ReferenceEvaluator
+from onnx.reference.ops import op_resize
+from onnxruntime.capi import onnxruntime_pybind11_state as errors
 
 import trtmend
 from cases import run, stock_builds, with_tensorrt_resize
-from trtmend.analysis.resize import describe
-from trtmend.model.files import Model
-from trtmend.verify.reference import evaluator
-from trtmend.verify.subject import Subject
 
+REJECTIONS = (errors.Fail, errors.InvalidArgument, errors.NotImplemented, errors.RuntimeException)
 MAPPINGS = ["half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners", "tf_crop_and_resize"]
 FACTORS = [0.3, 0.5, 0.6, 0.75, 1, 1.1, 1.25, 1.5, 1.7, 2, 2.3, 3, 10 / 3]
 LAYOUTS = [(4, [2, 3])] * 5 + [(4, [1, 2]), (4, [3]), (4, [1]), (4, [0, 2])]
@@ -85,11 +87,27 @@ def random_resize(rng):
     )
 
 
-def reference(model, x):
-    node = Subject(Model(model)).analyse().graph.nodes[-1]
-    if describe(node).follows_onnxruntime:
-        return run(model, {"x": x})[0]
-    return evaluator(model, trust_onnxruntime=False).run(None, {"x": x})[0]
+def leaves_image_with_channels_last(model, attributes):
+    """ONNX Runtime's filtering code then extrapolates the wrong pixels."""
+    box = next((numpy_helper.to_array(t).reshape(2, -1) for t in model.graph.initializer if t.name == "box"), None)
+    if box is None or len(model.graph.input[0].type.tensor_type.shape.dim) != 4:
+        return False
+    cropped = {axis for axis, start in zip(attributes.get("axes", range(4)), box[0], strict=True) if start != 0}
+    is_filtered = attributes.get("antialias") or attributes["mode"] == "cubic"
+    return is_filtered and 1 in cropped and 3 not in cropped and (box.min() < 0 or box.max() > 1)
+
+
+def reference(model, attributes, x):
+    if not leaves_image_with_channels_last(model, attributes):
+        with contextlib.suppress(*REJECTIONS):
+            return run(model, {"x": x})[0]
+    if model.opset_import[0].version == 10:
+        model = version_converter.convert_version(model, 11)
+        model.graph.node[-1].attribute.append(helper.make_attribute("coordinate_transformation_mode", "asymmetric"))
+    # onnx.reference picks the wrong neighbours a rounding error off a whole number, but the right ones halfway.
+    pick = op_resize._get_neighbor
+    with mock.patch.object(op_resize, "_get_neighbor", lambda at, *rest: pick(np.ceil(at) - 0.5, *rest)):
+        return ReferenceEvaluator(model).run(None, {"x": x})[0]
 
 
 @pytest.mark.seeds(300)
@@ -103,9 +121,9 @@ def test_random_resize_equals_the_reference(seed):
         x = (rng.uniform(-1, 1, shape) if dtype.kind == "f" else rng.integers(0, top, shape, endpoint=True)).astype(
             dtype
         )
-        expected = reference(model, x)
+        expected = reference(model, attributes, x)
         as_built = with_tensorrt_resize(rewritten)
-        actual = reference(as_built, x) if rewritten == model else run(as_built, {"x": x})[0]
+        actual = reference(as_built, attributes, x) if rewritten == model else run(as_built, {"x": x})[0]
         assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
         tolerance = 0 if is_nearest else {"float32": 1e-4, "float16": 4e-3}.get(dtype.name, 1)
         np.testing.assert_allclose(actual.astype(np.float64), expected.astype(np.float64), atol=tolerance, rtol=0)

@@ -10,6 +10,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+FILTER_RADIUS = {"linear": 1, "cubic": 2}
 TIE_MARGIN = 1e-6  # ONNX Runtime takes a fraction this close to one half for a tie
 
 

@@ -13,6 +13,15 @@ from trtmend.model.dims import Dim
 from trtmend.model.graph import Node, Tensor
 
 OPS = ("Resize", "Upsample")
+CHOICES = {
+    "mode": ("nearest", "linear", "bilinear", "cubic"),
+    "nearest_mode": ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil"),
+    "keep_aspect_ratio_policy": ("stretch", "not_larger", "not_smaller"),
+    "coordinate_transformation_mode": (
+        "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric",
+        "tf_half_pixel_for_nn", "tf_crop_and_resize",
+    ),
+}  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -97,6 +106,11 @@ class Form:
         return rank == 3 or (rank == 4 and changed <= {1, 2}) or (rank == 5 and changed <= {2, 3, 4})
 
 
+def unknown_choices(node: Node) -> list[str]:
+    """The attributes whose values the standard does not have."""
+    return [name for name, choices in CHOICES.items() if node.attrs.get(name, choices[0]) not in choices]
+
+
 def describe(node: Node) -> Form | None:
     """None if the rank of the data is unknown or the node is malformed."""
     shape, attrs = node.inputs[0].shape, node.attrs
@@ -110,7 +124,7 @@ def describe(node: Node) -> Form | None:
     given = scales if sizes is None else sizes
     if shape is None and given is not None and given.shape and isinstance(given.shape[0], int) and "axes" not in attrs:
         shape = tuple(dims.unknown() for _ in range(given.shape[0]))  # after a custom operator, say
-    if not shape or (scales is None) == (sizes is None):
+    if not shape or (scales is None) == (sizes is None) or unknown_choices(node):
         return None
     listed = [axis % len(shape) for axis in attrs.get("axes") or range(len(shape))]
     policy = attrs.get("keep_aspect_ratio_policy", "stretch") if sizes else "stretch"

@@ -23,6 +23,7 @@ RESIZE_SCALES = Code("resize-scales")
 RESIZE_TIES = Code("resize-ties")
 RESIZE_AFTER_IF = Code("resize-after-if")
 RESIZE_SUSPECT = Code("resize-suspect")
+RESIZE_INVALID = Code("resize-invalid")
 RESIZE_AXES = Code("resize-axes")
 
 NATIVE_MAPPINGS = ("half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners")
@@ -35,7 +36,12 @@ CODES = (
 
 
 def problems(node: Node, context: Context) -> Iterator[Problem]:
-    form = resize.describe(node) if node.op in resize.OPS else None
+    if node.op not in resize.OPS:
+        return
+    for name in resize.unknown_choices(node):
+        advice = f"Set {name} to one of {', '.join(choice for choice in resize.CHOICES[name] if choice != 'bilinear')}."
+        yield Problem(RESIZE_INVALID, f"ONNX's {node.op} has no {name} '{node.attrs[name]}'", advice, miscomputes=True)
+    form = resize.describe(node)
     if form is None:
         return
     if node.attrs.get("antialias"):

@@ -102,6 +102,8 @@ def unpool(g: Writer) -> None:
 def fold(g: Writer) -> None:
     rank = g.pick(1, 2, 2, 3)
     kernel, attrs = _window(g, rank)
+    if rank != 2:
+        del attrs["dilations"]  # ONNX Runtime misplaces the channels then
     image = g.input(np.float32, [_size(g, 1, 2), 1, *_sizes(g, rank, 7, 10)])
     patches = g.op("Conv", image, g.weights(2 * math.prod(kernel), 1, *kernel), **attrs)
     columns = g.op("Reshape", patches, [0, 0, -1])
@@ -215,6 +217,8 @@ def respelt(g: Writer) -> None:
         lambda: g.op("Slice", image, [0, 1], [1, 15], *g.pick([], [None, [1, 2]], [[0, 1], [1, 2**63 - 1]])),
         lambda: g.op("LRN", image, size=17, alpha=0.5),
         lambda: g.op("Gemm", matrix, matrix, None, transB=1),
+        lambda: g.op(g.pick("ReduceSum", "ReduceL2", "ReduceMin"), g.op("ReduceMax", vector, keepdims=0)),
+        lambda: g.op("ConvTranspose", image, g.weights(20, 1, 2, 2), strides=[2, 1], dilations=[2, 3]),
         lambda: g.along("ReduceL2", integers, [0]),
         lambda: g.op("ReduceSum", matrix, *([g.op("Add", [0], [1])] if g.opset > 11 else [])),
     ]

@@ -24,6 +24,7 @@ MAX_TOP_K = 3840
 MAX_WINDOW = 99_999  # elements, over one or two axes
 MAX_LRN_WINDOW = 15
 SCATTER_REDUCTIONS = Feature(tensorrt=ALWAYS)
+STRIDES_BESIDE_DILATIONS = Feature(tensorrt=ALWAYS)
 VOLUME_SAMPLING = Feature(tensorrt=(11, 2), rtx=ALWAYS)
 
 _ADVICE = "Export without it, or compute it outside the engine."
@@ -106,6 +107,9 @@ def _convolution(node: Node, context: Context) -> str:
         return f"TensorRT's {node.op} needs a fixed number and size of kernels"
     if node.op == "ConvTranspose" and any(_varies(size) for size in data[1:2]):
         return "TensorRT's ConvTranspose needs a fixed number of channels"
+    has_both = all(max(node.attrs.get(name) or [1]) > 1 for name in ("strides", "dilations"))
+    if node.op == "ConvTranspose" and has_both and not context.backend.has(STRIDES_BESIDE_DILATIONS):
+        return f"{context.backend.title}'s ConvTranspose takes strides or dilations, but not both"
     return ""
 
 
@@ -136,6 +140,11 @@ def _product(node: Node, context: Context) -> str:
 def _of_a_vector(node: Node, context: Context) -> str:
     is_refused = node.inputs[0].rank == 1 and (node.opset >= 13 or node.op.startswith("Arg"))
     return f"TensorRT's {node.op} needs at least two axes" if is_refused else ""
+
+
+def _of_a_scalar(node: Node, context: Context) -> str:
+    is_refused = node.inputs[0].rank == 0 and not node.attrs.get("noop_with_empty_axes")
+    return f"TensorRT's {node.op} needs at least one axis" if is_refused else ""
 
 
 def _hardmax(node: Node, context: Context) -> str:
@@ -205,6 +214,7 @@ _CAUSES: dict[str, Callable[[Node, Context], str]] = {
     **dict.fromkeys(("Conv", "ConvTranspose"), _convolution),
     **dict.fromkeys(("MatMul", "Gemm"), _product),
     **dict.fromkeys(("ArgMax", "ArgMin", "Softmax", "LogSoftmax"), _of_a_vector),
+    **dict.fromkeys(kinds_with(Trait.REDUCES), _of_a_scalar),
     "BatchNormalization": _batch_normalisation,
     "Dropout": _dropout,
     "Einsum": _einsum,

@@ -29,8 +29,7 @@ REFUSED_TYPES: dict[str, tuple[int, ...]] = {
     "ReduceMax": (types.BOOL,),
     "ReduceMin": (types.BOOL,),
     "Relu": (types.INT32,),
-    "PRelu": (types.INT32, types.INT64),
-    "ReduceL2": (types.INT32, types.INT64),
+    **dict.fromkeys(("PRelu", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp"), (types.INT32, types.INT64)),
     "Mod": (types.FLOAT, *_HALVES),
     "GridSample": (types.BOOL, types.INT32, types.INT64),
 }

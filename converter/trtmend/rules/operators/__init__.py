@@ -25,6 +25,7 @@ RULES: tuple[Rule, ...] = (
     spelling.slice_in_full,
     spelling.scan_positive_axes,
     spelling.vector_as_matrix,
+    spelling.scalar_as_vector,
     spelling.normalise_with_unit_axis,
     spelling.hardmax_by_comparison,
     spelling.one_hot_by_comparison,

@@ -10,7 +10,7 @@ from trtmend.rewriting.builder import Builder, Value
 from trtmend.rewriting.exits import Declined
 from trtmend.rewriting.lowering import lowering
 from trtmend.rewriting.rule import Outcome, Site, rule
-from trtmend.rules.operators.common import column, floor_div, in_computing_type
+from trtmend.rules.operators.common import column, floor_div, in_computing_type, integer_sum
 from trtmend.rules.operators.float_bits import bits_of, float_from
 
 _DIGIT_BITS = 4
@@ -42,7 +42,7 @@ def bitwise_by_table(site: Site) -> Outcome:
     if _is_signed(dtype) or dtype == types.UINT64:  # the top digit holds the sign, so that the sum cannot overflow
         half = b.constant([0] * (_width(dtype) // _DIGIT_BITS - 1) + [_BASE // 2], left.dtype)
         digits = (digits + half) % _BASE - half
-    return b.along("ReduceSum", digits * places, [digits.rank - 1], keepdims=0).cast(dtype)
+    return integer_sum(b, digits * places, digits.rank - 1).cast(dtype)
 
 
 def _is_low_mask(mask: Value) -> bool:

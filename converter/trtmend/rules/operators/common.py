@@ -10,6 +10,8 @@ from trtmend.rewriting.builder import Builder, Value
 from trtmend.rewriting.exits import Declined
 from trtmend.rewriting.rule import Site
 
+_TO_THE_END = (1 << 31) - 1
+
 
 def bound_of(site: Site, size: Dim, what: str) -> int:
     """For a lowering whose number of steps grows with a size."""
@@ -36,6 +38,26 @@ def padded_to(b: Builder, x: Value, axis: int, length: Value, fill: float = 0) -
 
 def every(b: Builder, x: Value, start: Value | int, end: Value | int, step: int, axis: int) -> Value:
     return b.op("Slice", x, b.vector([start]), b.vector([end]), [axis], [step])
+
+
+def delayed(b: Builder, x: Value, axis: int, distance: int, fill: float) -> Value:
+    """Moved along the axis, towards its start if the distance is negative, with `fill` in the gap."""
+    padded = b.pad(x, axis, max(distance, 0), max(-distance, 0), fill)
+    return b.slice(padded, -distance, _TO_THE_END, axis) if distance < 0 else b.slice(padded, 0, -distance, axis)
+
+
+def stored(b: Builder, x: Value) -> Value:
+    """The same values, which TensorRT cannot fuse with their readers.
+
+    It builds a chain in which each step reads two places of the step before in exponential time.
+    """
+    return b.along("Squeeze", b.op("CumSum", b.unsqueeze(x, 0), 0), [0])
+
+
+def integer_sum(b: Builder, x: Value, axis: int) -> Value:
+    """Exact, with wrap-around. ONNX Runtime's ReduceSum adds integers as doubles."""
+    padded = x if isinstance(x.shape[axis], int) and x.shape[axis] else b.pad(x, axis, 0, 1)
+    return b.along("Squeeze", b.slice(b.op("CumSum", padded, axis), -1, _TO_THE_END, axis), [axis])
 
 
 def zeros(b: Builder, sizes: Sequence[Value | int], dtype: int) -> Value:

@@ -12,7 +12,7 @@ from trtmend.rewriting.builder import Builder, Value
 from trtmend.rewriting.exits import Declined
 from trtmend.rewriting.lowering import lowering
 from trtmend.rewriting.rule import Site
-from trtmend.rules.operators.common import at_least_float, bound_of, column, in_computing_type
+from trtmend.rules.operators.common import at_least_float, bound_of, column, delayed, in_computing_type, stored
 
 MAX_DETERMINANT = 32  # each row takes a step of about twenty nodes
 
@@ -62,15 +62,12 @@ def cumsum_along_any_axis(b: Builder, x: Value, axis: Value, *, exclusive: int, 
 def cumprod_by_doubling(b: Builder, x: Value, axis: Value, *, exclusive: int, reverse: int, site: Site) -> Value:
     """CumProd(x) = y after y ← y · (y moved on by d, with ones behind it), for d = 1, 2, 4, …"""
 
-    def moved(y: Value, distance: int, own: int) -> Value:
-        if reverse:
-            return b.slice(b.pad(y, own, 0, distance, 1), distance, b.dim(x, own) + distance, own)
-        return b.slice(b.pad(y, own, distance, 0, 1), 0, b.dim(x, own), own)
+    step = -1 if reverse else 1
 
     def along(own: int) -> Value:
-        y = moved(in_computing_type(x), 1, own) if exclusive else in_computing_type(x)
+        y = delayed(b, in_computing_type(x), own, step, 1) if exclusive else in_computing_type(x)
         for bit in range(max(bound_of(site, x.shape[own], "its length") - 1, 0).bit_length()):
-            y = y * moved(y, 1 << bit, own)
+            y = stored(b, y * delayed(b, y, own, step << bit, 1))
         return y
 
     return _along_chosen_axis(b, x, axis, along).cast(x.dtype)
@@ -94,7 +91,7 @@ def determinant_by_elimination(b: Builder, x: Value, *, site: Site) -> Value:
         pivot = b.slice(row, 0, 1, 2)
         result = result * b.where(place > 0, -pivot, pivot)
         multiples = b.slice(others, 0, 1, 2) / b.where(b.equal(pivot, 0.0), 1.0, pivot)
-        rest = b.slice(others - multiples * row, 1, size, 2)
+        rest = stored(b, b.slice(others - multiples * row, 1, size, 2))
     return b.reshape(result * rest if order else result, batch).cast(x.dtype)
 
 

@@ -7,6 +7,7 @@ import math
 from trtmend.legality.operators import UNSUPPORTED_FORM
 from trtmend.legality.operators.forms import MAX_WINDOW
 from trtmend.model import dims, types
+from trtmend.model.graph import Node
 from trtmend.rewriting.builder import Builder, Value
 from trtmend.rewriting.exits import Declined
 from trtmend.rewriting.lowering import lowering
@@ -29,12 +30,18 @@ def pool_by_axes(site: Site) -> Outcome:
         p = float(node.attrs.get("p", 2))
         sums = _pooled(b, "AveragePool", b.op("Pow", abs(y), p), axes) * float(math.prod(node.attrs["kernel_shape"]))
         return b.op("Pow", sums, 1 / p).cast(x.dtype)
-    factor = b.constant(1.0)
+    factor, counts_pads = b.constant(1.0), node.attrs.get("count_include_pad")
+    if counts_pads and any(axis.dilation > 1 and _may_overhang(node, axis) for axis in axes):
+        raise Declined("ONNX Runtime and the standard divide a last window that passes the padding differently")
     for axis in axes:
-        counts_pads = node.attrs.get("count_include_pad")
         first, end = axis.taps_within(*((-axis.before, axis.length + axis.after) if counts_pads else (0, axis.length)))
         factor = column(b, factor) * (axis.taps.cast(types.FLOAT) / b.maximum(end - first, 1).cast(types.FLOAT))
     return (_pooled(b, "AveragePool", y, axes) * factor).cast(x.dtype)
+
+
+def _may_overhang(node: Node, axis: Windows) -> bool:
+    beyond = ((axis.count - 1) * axis.stride + axis.span - axis.before - axis.length - axis.after).constant
+    return bool(node.attrs.get("ceil_mode")) and axis.stride > 1 and (beyond is None or int(beyond) > 0)
 
 
 def _windows(site: Site) -> list[Windows]:

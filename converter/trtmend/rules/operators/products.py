@@ -12,7 +12,7 @@ from trtmend.rewriting.builder import Builder, Value
 from trtmend.rewriting.exits import Declined
 from trtmend.rewriting.lowering import lowering
 from trtmend.rewriting.rule import Site
-from trtmend.rules.operators.common import column, floor_div, in_computing_type
+from trtmend.rules.operators.common import column, floor_div, in_computing_type, integer_sum
 from trtmend.rules.quantised.sums import exact_matmul
 
 MAX_BROADCAST_PRODUCTS = 1 << 20
@@ -27,7 +27,7 @@ def integer_matmul(b: Builder, left: Value, right: Value, *, site: Site) -> Valu
     products = dims.product((*x.shape, *y.shape[:-2], y.shape[-1]))
     if 1 in (x.shape[-2], y.shape[-1]) or site.ranges.bounds(products)[1] <= MAX_BROADCAST_PRODUCTS:
         terms = column(b, x) * b.unsqueeze(y, y.rank - 2)
-        total = b.along("ReduceSum", terms, [terms.rank - 2], keepdims=0)
+        total = integer_sum(b, terms, terms.rank - 2)
     else:
         total = _by_bytes(site, x, y)
     added = [axis for axis, operand in ((total.rank - 2, left), (total.rank - 1, right)) if operand.rank == 1]
@@ -119,8 +119,9 @@ def _diagonal(b: Builder, term: Term) -> Term:
 
 def _summed(b: Builder, term: Term, kept: str) -> Term:
     label, x = term
-    axes = [axis for axis, letter in enumerate(label) if letter not in kept]
-    return "".join(letter for letter in label if letter in kept), b.along("ReduceSum", x, axes, keepdims=0)
+    for axis in reversed(range(len(label))):
+        x = x if label[axis] in kept else integer_sum(b, x, axis)
+    return "".join(letter for letter in label if letter in kept), x
 
 
 def _arranged(b: Builder, term: Term, order: str) -> Value:

@@ -22,10 +22,12 @@ from trtmend.rules.operators.common import (
     bound_of,
     ceil_div,
     column,
+    delayed,
     every,
     floor_div,
     in_computing_type,
     padded_to,
+    stored,
     zeros,
 )
 from trtmend.rules.operators.sorting import descending_order
@@ -171,7 +173,7 @@ class _Runs:
             self.order = b.constant(np.argsort(targets.constant, kind="stable"), types.INT64)
         self.targets = _rows(b, targets, self.order)
         # For each place, the position after the end of its run; 0 if it has none.
-        ends_run = ~b.equal(self.targets, b.pad(b.slice(self.targets, 1, self.count), 0, 0, 1, -1))
+        ends_run = ~b.equal(self.targets, delayed(b, self.targets, 0, -1, -1))
         slots = column(b, b.where(ends_run, self.targets, places))
         ends = b.op("ScatterND", zeros(b, [places + 1], types.INT64), slots, b.arange(self.count) + 1)
         self.ends = b.slice(ends, 0, places)
@@ -192,21 +194,15 @@ def _running(b: Builder, targets: Value, rows: Value, combine: Combine, halvings
         return b.where(column(b, belongs), combine(earlier, later), later)
 
     if not halvings:
-        positions = b.arange(count)
         for bit in range(max(longest - 1, 0).bit_length()):
-            earlier = b.maximum(positions - (1 << bit), 0)
-            belongs = (positions > (1 << bit) - 1) & b.equal(_rows(b, targets, earlier), targets)
-            rows = joined(belongs, _rows(b, rows, earlier), rows)
+            belongs = b.equal(delayed(b, targets, 0, 1 << bit, -1), targets)
+            rows = stored(b, joined(belongs, delayed(b, rows, 0, 1 << bit, 0), rows))
         return rows
     (even_targets, odd_targets), (even, odd) = ([every(b, x, i, count, 2, 0) for i in (0, 1)] for x in (targets, rows))
     pairs = joined(b.equal(even_targets, odd_targets), even, odd)
     odd = _running(b, odd_targets, pairs, combine, halvings - 1, longest // 2 + 2)
-    even = joined(b.equal(_delayed(b, odd_targets, -1), even_targets), _delayed(b, odd, 0), even)
+    even = joined(b.equal(delayed(b, odd_targets, 0, 1, -1), even_targets), delayed(b, odd, 0, 1, 0), even)
     return b.reshape(b.stack([even, odd], 1), [count, b.dim(rows, 1)])
-
-
-def _delayed(b: Builder, x: Value, fill: int) -> Value:
-    return b.slice(b.pad(x, 0, 1, 0, fill), 0, -1)
 
 
 def _rows(b: Builder, x: Value, positions: Value) -> Value:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from trtmend.analysis.traits import Trait, kinds_with
 from trtmend.analysis.values import integers
 from trtmend.legality.operators import UNSUPPORTED_FORM
 from trtmend.legality.operators.operands import AXES_OPERAND, COMPUTED_AXES, EMPTY_OPERAND, OPERAND_TYPE, REFUSED_TYPES
@@ -64,6 +65,13 @@ def vector_as_matrix(site: Site) -> Outcome:
     b = site.b
     [y] = b.like(site.node, [b.unsqueeze(site.inputs[0], 0)], axis=1)
     return b.along("Squeeze", y, [0])
+
+
+@rule(*sorted(kinds_with(Trait.REDUCES)), fixes=[UNSUPPORTED_FORM], action="computed on a vector of one element")
+def scalar_as_vector(site: Site) -> Outcome:
+    """reduce(x) = reduce<keepdims=0>(x[None])"""
+    b = site.b
+    return b.like(site.node, [b.unsqueeze(site.inputs[0], 0)], keepdims=0, axes=None)
 
 
 @rule("GroupNormalization", fixes=[UNSUPPORTED_FORM], action="given an axis of length 1")
@@ -148,4 +156,6 @@ def compute_in_float(site: Site) -> Outcome:
     if node.inputs[0].dtype in types.INTEGERS:
         raise Declined("float32 does not hold every integer")
     results = b.like(node, [x.cast(types.FLOAT) if x.dtype in narrow else x for x in site.inputs])
+    if node.inputs[0].dtype == types.BOOL:
+        return results[0] > 0.0  # the greatest of none is -inf, which a Cast would make true
     return [y.cast(node.inputs[0].dtype) if y.tensor.name else y for y in results]

@@ -7,16 +7,16 @@ would grow with the square of its side, lose precision under TF32, and spread on
 from __future__ import annotations
 
 from trtmend.analysis import resize
-from trtmend.analysis.coordinates import filter_weight, nearest_index
+from trtmend.analysis.coordinates import FILTER_RADIUS, filter_weight, nearest_index
 from trtmend.analysis.resize import Form
 from trtmend.legality import resize as limits
 from trtmend.model import types
 from trtmend.rewriting.builder import Builder, Value
+from trtmend.rewriting.exits import Declined
 from trtmend.rewriting.rule import Outcome, Site, rule
+from trtmend.rules.resize.cells import filter_by_cells, suits_cells
 from trtmend.rules.resize.geometry import Geometry, Sampling
 from trtmend.rules.resize.samples import as_type, rounded
-
-_RADIUS = {"linear": 1, "cubic": 2}
 
 
 @rule(*resize.OPS, fixes=limits.CODES, action="computed axis by axis from gathered pixels")
@@ -34,11 +34,18 @@ def resize_by_gathers(site: Site) -> Outcome:
             y = b.gather(y, _within(b, picked, sampling), sampling.index)
         return _extrapolate(b, y, form, samplings)
 
+    if data.dtype == types.BOOL:
+        raise Declined("nothing lies between true and false: use mode nearest, or cast to float first")
     y = data.cast(types.FLOAT)
-    for position, sampling in enumerate(samplings):
-        if position and form.antialias and data.dtype in types.INTEGERS and form.follows_onnxruntime:
-            y = rounded(y, data.dtype)  # ONNX Runtime stores each pass in the type of the image
-        y = interpolate(b, y, form, sampling)
+    # ONNX Runtime stores each pass in the type of the image, so its order matters. Else whole rows go first.
+    rounds_passes = form.antialias and data.dtype in types.INTEGERS and form.follows_onnxruntime
+    for position, sampling in enumerate(samplings if rounds_passes or not form.antialias else samplings[::-1]):
+        if position and rounds_passes:
+            y = rounded(y, data.dtype)
+        if suits_cells(form, form.axes[sampling.index]):
+            y = filter_by_cells(b, y, form, sampling, has_long_rows=sampling is not samplings[0])
+        else:
+            y = interpolate(b, y, form, sampling)
     return as_type(_extrapolate(b, y, form, samplings), data.dtype, form)
 
 
@@ -47,7 +54,7 @@ def _within(b: Builder, positions: Value, sampling: Sampling) -> Value:
 
 
 def interpolate(b: Builder, data: Value, form: Form, sampling: Sampling) -> Value:
-    axis, radius = sampling.index, _RADIUS[form.mode]
+    axis, radius = sampling.index, FILTER_RADIUS[form.mode]
     shrink = b.minimum(sampling.scale, 1) if form.antialias else b.constant(1, types.FLOAT)
     count = b.ceil(2 * radius / shrink).cast(types.INT64)
     if form.antialias and sampling.copied is not None:
@@ -75,6 +82,3 @@ def _extrapolate(b: Builder, y: Value, form: Form, samplings: list[Sampling]) ->
         outside = (sampling.x < 0) | (sampling.x > sampling.length.cast(types.FLOAT) - 1)
         wide = b.where(b.along("Unsqueeze", outside, range(1, y.rank - sampling.index)), fill, wide)
     return wide.cast(y.dtype)
-
-
-_interpolate = interpolate

@@ -20,6 +20,8 @@ def resize_natively(site: Site) -> Outcome:
     b, context, geometry = site.b, site.context, Geometry(site)
     form, data = geometry.form, geometry.data
     changed = form.changed
+    if data.dtype == types.BOOL:
+        raise Declined("TensorRT's layer takes no bool")
     if context.cautious or limits.follows_if(site.node, form):
         raise Declined("TensorRT's layer is suspect here")
     if not all(limits.maps_by_ratio(form, axis, context) for axis in changed):
