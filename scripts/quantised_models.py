@@ -19,7 +19,14 @@ import numpy as np
 import onnx
 import onnx.parser
 from onnx import numpy_helper
-from onnxruntime.quantization import CalibrationDataReader, QuantFormat, QuantType, quantize_dynamic, quantize_static
+from onnxruntime.quantization import (
+    CalibrationDataReader,
+    CalibrationMethod,
+    QuantFormat,
+    QuantType,
+    quantize_dynamic,
+    quantize_static,
+)
 from onnxruntime.quantization.matmul_bnb4_quantizer import MatMulBnb4Quantizer
 from onnxruntime.quantization.matmul_nbits_quantizer import DefaultWeightOnlyQuantConfig, MatMulNBitsQuantizer
 
@@ -140,6 +147,14 @@ def settings(model: str) -> Iterator[tuple[str, Quantiser]]:
             extra = {"ActivationSymmetric": sides[x_side], "WeightSymmetric": sides[w_side]}
             options = {"activation_type": x, "weight_type": w, "per_channel": scopes[scope], "extra_options": extra}
             yield f"{form}/{x}-{x_side}/{w}-{w_side}/{scope}", partial(statically, quant_format=form, **options)
+        for scope in scopes:
+            eight = QuantType.QFLOAT8E4M3FN
+            options = {"activation_type": eight, "weight_type": eight, "per_channel": scopes[scope]}
+            calibration = CalibrationMethod.Distribution
+            yield (
+                f"{form}/{eight}/{scope}",
+                partial(statically, quant_format=form, calibrate_method=calibration, **options),
+            )
     for w, side, scope in itertools.product(INTEGER_TYPES[:2], sides, scopes):
         options = {"weight_type": w, "per_channel": scopes[scope], "extra_options": {"WeightSymmetric": sides[side]}}
         yield f"dynamic/{w}-{side}/{scope}", partial(dynamically, **options)

@@ -162,7 +162,7 @@ def integer_conv(g: Writer) -> None:
         kernels[1], shape[1] = 1100, 1100 * attrs["group"]
     zeros = [operand(g, integers(g, left)), operand(g, integers(g, right))]
     x, values = byte_input(g, left, *shape), weights(g, right, *kernels)
-    w = operand(g, values // 2 + 64 if (left, right) == BYTES else values)  # ONNX Runtime swaps these two types
+    w = operand(g, values // 2 if (left, right) == BYTES else values)  # ONNX Runtime swaps these two types
     g.output(g.op("ConvInteger", x, w, *zeros[: g.pick(0, 1, 2, 2)], **attrs))
 
 

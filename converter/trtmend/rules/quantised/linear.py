@@ -26,7 +26,7 @@ from trtmend.rules.quantised.integers import (
     to_int8,
 )
 
-_ACTION = "made symmetric, with the zero point outside it"
+_ACTION = "made symmetric int8 or int4 where that is exact, with the rest computed in float"
 _SMALL_TABLE = 1 << 12  # elements; one that is no larger may grow to int32
 _KEEP_THE_GRID = ("MaxPool", "Reshape", "Flatten", "Transpose", "Squeeze", "Unsqueeze", "Slice", "Gather")
 
