@@ -1,0 +1,161 @@
+"""Puts the standard's node tests through trtmend and through stock TensorRT-RTX, and prints the result by operator.
+
+A test passes as a case does: `trtmend rewrite` exits 0, its model gives the expected outputs, stock TensorRT-RTX builds
+that model, and the parsed network gives the expected outputs too. Verdicts are kept between runs.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import sys
+import tempfile
+import warnings
+from collections import Counter, defaultdict
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import helper
+
+from cases import ROOT, Case, assert_outputs_match, assert_same_outputs, expected_outputs
+from node_tests import operator_of, standard_cases
+from run_cases import run_trtmend
+from stock_build import stock_refusal
+from trtmend.engine.network.evaluation import Program
+from trtmend.engine.network.reading import parse
+
+VERDICTS = ROOT / "build" / "operator_table.json"
+PAGE = ROOT / "docs" / "operators.md"
+TABLE_MARK = "<!-- The rest of this page is written by scripts/operator_table.py. -->\n"
+
+PASSED = "passed"
+REFUSED = "refused"
+UNFORESEEN = "refused only by the build"
+WITHHELD = "withheld by verification"
+WRONG = "handed back wrong"
+BROKEN = "ended in an error"
+
+
+@dataclass(frozen=True)
+class Verdict:
+    operator: str
+    stock: bool
+    outcome: str
+    cause: str = ""
+
+
+def assert_engine_would_be_right(case: Case, model: onnx.ModelProto, path: Path) -> None:
+    refusal = stock_refusal(model, {})
+    assert refusal is None, f"stock TensorRT-RTX refuses it: {refusal}"
+    [feed], [expected] = case.feeds, expected_outputs(case)
+    dtypes = {info.name: helper.tensor_dtype_to_np_dtype(info.type.tensor_type.elem_type) for info in model.graph.input}
+    outputs = Program(parse(str(path), "rtx"), may_collide=("",)).run({n: feed[n].astype(dtypes[n]) for n in dtypes})
+    assert_outputs_match(case, expected, [outputs[info.name] for info in model.graph.output])
+
+
+def stock_is_right(case: Case, source: Path) -> bool:
+    try:
+        assert_engine_would_be_right(case, case.model, source)
+    except Exception:  # refused, other outputs, or a network that breaks its layers' contracts
+        return False
+    return True
+
+
+def outcome_of(case: Case, source: Path) -> tuple[str, str]:
+    target, report_file = source.with_name("out.onnx"), source.with_name("report.json")
+    run = run_trtmend("rewrite", source, "-o", target, "--report", report_file, "--backend", "rtx")
+    if run.code not in (0, 1, 3):
+        return BROKEN, run.printed
+    report = json.loads(report_file.read_text())
+    blockers = [finding for finding in report["findings"] if finding["status"] == "blocked"]
+    if run.code == 3 and blockers:
+        outcome = UNFORESEEN if blockers[0]["code"] == "build-failure" else REFUSED
+        return outcome, f"{blockers[0]['cause']}. {blockers[0]['action']}"
+    if run.code:
+        return WITHHELD if run.code == 1 else UNFORESEEN, run.printed
+    rewritten = onnx.load(target)
+    try:
+        assert_same_outputs(case, rewritten)
+        assert_engine_would_be_right(case, rewritten, target)
+    except AssertionError as error:
+        return WRONG, str(error)
+    return PASSED, ""
+
+
+def judge(case: Case, earlier: Verdict | None) -> Verdict:
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore")
+        source = Path(folder) / "model.onnx"
+        onnx.save(case.model, source)
+        stock = earlier.stock if earlier else stock_is_right(case, source)
+        try:
+            outcome, cause = outcome_of(case, source)
+        except Exception as error:  # one test must not cost the others
+            outcome, cause = BROKEN, repr(error)
+    return Verdict(operator_of(case.model), stock, outcome, " ".join(cause.split()))
+
+
+def load_verdicts() -> dict[str, Verdict]:
+    kept = json.loads(VERDICTS.read_text()) if VERDICTS.exists() else {}
+    return {name: Verdict(**fields) for name, fields in kept.items()}
+
+
+def save_verdicts(verdicts: dict[str, Verdict]) -> None:
+    VERDICTS.parent.mkdir(exist_ok=True)
+    VERDICTS.write_text(json.dumps({name: asdict(verdict) for name, verdict in verdicts.items()}, indent=1))
+
+
+def table(verdicts: dict[str, Verdict]) -> str:
+    """The operators that stock TensorRT-RTX gets wholly right, and trtmend too, share one paragraph."""
+    by_operator = defaultdict(list)
+    for verdict in verdicts.values():
+        by_operator[verdict.operator].append(verdict)
+    plain = sorted(op for op, own in by_operator.items() if all(v.stock and v.outcome == PASSED for v in own))
+    rows = [_row(op, own, _causes(own)) for op, own in sorted(by_operator.items()) if op not in plain]
+    others = [verdict for op in plain for verdict in by_operator[op]]
+    outcomes = Counter(verdict.outcome for verdict in verdicts.values() if verdict.outcome != PASSED)
+    summary = ", ".join(f"{count} {outcome}" for outcome, count in outcomes.most_common())
+    lines = ["| Operator | Tests | Stock | trtmend | The rest |", "|---|--:|--:|--:|---|"]
+    lines += [_row("**All**", list(verdicts.values()), summary), *rows, _row(f"{len(plain)} others", others, "")]
+    return "\n".join([*lines, "", f"The others pass with or without trtmend: {', '.join(plain)}.", ""])
+
+
+def _row(title: str, verdicts: list[Verdict], remark: str) -> str:
+    stock, passed = sum(v.stock for v in verdicts), sum(v.outcome == PASSED for v in verdicts)
+    return f"| {title} | {len(verdicts):,} | {stock:,} | {passed:,} | {remark} |"
+
+
+def _causes(verdicts: list[Verdict]) -> str:
+    counts = Counter((v.outcome, v.cause if v.outcome == REFUSED else "") for v in verdicts if v.outcome != PASSED)
+    entries = (
+        f"{count} {outcome}: {cause}" if cause else f"{count} {outcome}." for (outcome, cause), count in counts.items()
+    )
+    return " ".join(entries).replace("|", "\\|")
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("operators", nargs="*", help="judge the tests of these operators again")
+    parser.add_argument("--failed", action="store_true", help="judge again only what has not passed yet")
+    parser.add_argument("--write", action="store_true", help=f"put the table into {PAGE.relative_to(ROOT)}")
+    arguments = parser.parse_args()
+    verdicts = load_verdicts()
+    try:
+        for case in standard_cases(arguments.operators or None):
+            earlier = verdicts.get(case.name)
+            if not (arguments.failed and earlier and earlier.outcome == PASSED):
+                verdict = verdicts[case.name] = judge(case, earlier)
+                if verdict.outcome != PASSED:
+                    print(f"{case.name}: {verdict.outcome}: {verdict.cause[:400]}", file=sys.stderr, flush=True)
+    finally:
+        save_verdicts(verdicts)
+    print(table(verdicts))
+    if arguments.write:
+        PAGE.write_text(PAGE.read_text("utf-8").partition(TABLE_MARK)[0] + f"{TABLE_MARK}\n{table(verdicts)}", "utf-8")
+    return 1 if any(verdict.outcome not in (PASSED, REFUSED) for verdict in verdicts.values()) else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
