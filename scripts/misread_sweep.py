@@ -6,6 +6,7 @@ Each variant is repaired with no verification, parsed, computed on the CPU and h
 from __future__ import annotations
 
 import argparse
+import re
 import sys
 import tempfile
 from collections import Counter, defaultdict
@@ -26,11 +27,18 @@ from trtmend.engine.network.reading import parse
 from trtmend.errors import TrtmendError
 from trtmend.legality.backend import RTX
 from trtmend.model.files import Model
+from trtmend.model.importer import import_graph
 from trtmend.options import Options
 from trtmend.pipeline.mend import mend
+from trtmend.verify.network import own_scatters
 
 EQUAL, MISREAD, REFUSED, INVALID, CRASHED = VERDICTS = "equal", "misread", "refused", "invalid", "crashed"
 MAX_BYTES = 50_000  # larger tests are run, but not varied
+# Variants that ONNX Runtime runs, though the standard gives them no result or leaves their rounding open.
+_UNDEFINED = re.compile(
+    r"celu.*alpha=0.0|pool.* p=0|(quantize|qlinear).*(zeros|int32 for float32)|roialign.*(negative|inverted) integers"
+    r"|attention.*(scale=-|softmax_precision)|scatter.*mean.*opset"
+)
 _BEYOND_ONNXRUNTIME = ("NOT_IMPLEMENTED", "pset", "IR version", "MLDataType")
 
 
@@ -42,10 +50,10 @@ def repaired(model: onnx.ModelProto) -> onnx.ModelProto | None:
     return None if any(finding.status == "blocked" for finding in mended.findings) else mended.model.proto
 
 
-def parsed(model: onnx.ModelProto) -> Program:
+def parsed(model: onnx.ModelProto, may_collide: tuple[str, ...] = ()) -> Program:
     with tempfile.TemporaryDirectory() as folder:
         onnx.save(model, Path(folder) / "model.onnx")
-        return Program(parse(Path(folder) / "model.onnx", RTX.name))
+        return Program(parse(Path(folder) / "model.onnx", RTX.name), may_collide)
 
 
 def reference(model: onnx.ModelProto, feed: Feed) -> list[np.ndarray] | None:
@@ -82,8 +90,9 @@ def judge(model: onnx.ModelProto, feed: Feed, expected: list[np.ndarray] | None,
     candidate = model if stock else repaired(model)
     if candidate is None:
         return REFUSED, ""
+    may_collide = own_scatters(import_graph(Model(model, None)))
     try:
-        found = difference(expected, list(parsed(candidate).run(feed, seconds=5).values()))
+        found = difference(expected, list(parsed(candidate, may_collide).run(feed, seconds=5).values()))
     except (NotParsed, NotComputable):
         return REFUSED, ""
     except NetworkFault as fault:
@@ -92,6 +101,8 @@ def judge(model: onnx.ModelProto, feed: Feed, expected: list[np.ndarray] | None,
 
 
 def judge_variant(variant: Variant, stock: bool) -> tuple[str, str]:
+    if _UNDEFINED.search(variant.label):
+        return INVALID, ""
     for output in variant.model.graph.output:
         output.ClearField("type")
     try:

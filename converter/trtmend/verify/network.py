@@ -20,7 +20,7 @@ _WRITE_AT_INDICES = ("Scatter", "ScatterElements", "ScatterND", "MaxUnpool")
 def compare_network(gate: Gate, model: Model, backend: str, scratch: Scratch) -> Comparison:
     path = scratch.path_of(gate.with_fixed_noise(model))
     try:
-        with ParsedNetwork(path, backend, _own_scatters(gate.subject.graph)) as parsed:
+        with ParsedNetwork(path, backend, own_scatters(gate.subject.graph)) as parsed:
             return gate.compare(_Network(parsed), "the parsed network")
     except NotParsed as refusal:
         where = f" at '{refusal.node}'" if refusal.node else ""
@@ -40,7 +40,7 @@ def whose_fault(network: Comparison, engine: Comparison) -> str | None:
     return None
 
 
-def _own_scatters(graph: Graph) -> tuple[str, ...]:
+def own_scatters(graph: Graph) -> tuple[str, ...]:
     """Where the user's own writes collide, the original is undefined too, and the feed is to blame."""
     plain = (n for n in graph.walk() if n.kind in _WRITE_AT_INDICES and n.attrs.get("reduction", "none") == "none")
     return tuple(node.origin.name for node in plain)

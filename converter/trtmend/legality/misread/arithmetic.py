@@ -8,7 +8,8 @@ from trtmend.analysis.values import integers
 from trtmend.legality.misread.forms import misread
 from trtmend.legality.problem import Code, Context
 from trtmend.model import dims, types
-from trtmend.model.graph import Node
+from trtmend.model.graph import Node, Tensor
+from trtmend.model.marks import Mark
 
 LOG_SOFTMAX = Code("misread-log-softmax")
 LONG_HALF_SUM = Code("misread-log-sum-exp")
@@ -16,10 +17,12 @@ IDLE_REDUCTION = Code("misread-reduction")
 CLIP_BOUNDS = Code("misread-clip")
 HALF_MEAN = Code("misread-mean")
 INTEGER_POWER = Code("misread-pow")
+INFINITE_DIVISOR = Code("misread-mod")
 VECTOR_PRODUCT = Code("misread-matmul")
 IGNORED_ADDEND = Code("misread-gemm")
 ONE_GROUP = Code("misread-group-normalization")
 
+NEEDS_NO_INFINITY = Mark("a Mod whose result is not used where its divisor is infinite")
 _BOUNDED = ("Tanh", "Sigmoid", "Softmax")
 _LARGEST_HALF = int(np.finfo(np.float16).max)
 
@@ -86,6 +89,18 @@ def integer_power(node: Node, context: Context) -> str | None:
     return None
 
 
+@misread(INFINITE_DIVISOR, "Mod")
+def infinite_divisor(node: Node, context: Context) -> str | None:
+    divisor = node.inputs[1]
+    if node.attrs.get("fmod") and _may_be_infinite(divisor) and NEEDS_NO_INFINITY not in node.marks:
+        return "TensorRT's parser computes x - trunc(x / y) * y, which is NaN, and not x, for an infinite y"
+    return None
+
+
+def _may_be_infinite(tensor: Tensor) -> bool:
+    return tensor.dtype in types.FLOATS and (tensor.constant is None or not np.isfinite(tensor.constant).all())
+
+
 @misread(VECTOR_PRODUCT, "MatMul")
 def vector_times_batch(node: Node, context: Context) -> str | None:
     vector, matrices = node.inputs
@@ -97,7 +112,7 @@ def vector_times_batch(node: Node, context: Context) -> str | None:
 @misread(IGNORED_ADDEND, "Gemm")
 def addend_times_zero(node: Node, context: Context) -> str | None:
     addend = node.input(2)
-    if addend and node.attrs.get("beta") == 0 and (addend.constant is None or not np.isfinite(addend.constant).all()):
+    if addend and node.attrs.get("beta") == 0 and _may_be_infinite(addend):
         return "with beta=0, TensorRT still adds 0 * C, which is NaN where C is not finite"
     return None
 

@@ -22,6 +22,7 @@ RULES: tuple[Rule, ...] = (
     arithmetic.clip_by_comparison,
     arithmetic.mean_in_float,
     arithmetic.raise_in_integers,
+    arithmetic.keep_small_dividend,
     arithmetic.vector_as_row,
     arithmetic.drop_ignored_addend,
     arithmetic.normalise_one_group,

@@ -74,6 +74,15 @@ def raise_in_integers(b: Builder, x: Value, exponent: Value) -> Value:
     return b.op("Pow", x, exponent.cast(x.dtype))
 
 
+@lowering("Mod", fixes=[arithmetic.INFINITE_DIVISOR], action="passed over where the divisor is the larger")
+def keep_small_dividend(b: Builder, x: Value, y: Value, *, fmod: int) -> Value:
+    """fmod(x, y) = x where |x| < |y|"""
+    remainder = b.op("Mod", x, y, fmod=fmod)
+    if remainder.tensor.producer:
+        remainder.tensor.producer.mark(arithmetic.NEEDS_NO_INFINITY)
+    return b.where(abs(x) < abs(y), x, remainder)
+
+
 @lowering("MatMul", fixes=[arithmetic.VECTOR_PRODUCT], action="multiplied as a matrix of one row")
 def vector_as_row(b: Builder, vector: Value, matrices: Value) -> Value:
     """v @ m = (v[None] @ m)[..., 0, :]"""
