@@ -132,7 +132,7 @@ def test_sequences_of_chunks_ranks_and_shapes(body):
 
 def test_a_loop_that_reads_what_it_grows_needs_a_bounded_trip_count():
     body = "n = Size(x) " + loop("m = ReduceMax(h) next = Concat<axis=0>(h, m)", trips="n")
-    [blocker] = trtmend.check(model("float[N] x", "float[?]", body), dims={"N": (1, 2, 99)}).blockers
+    [blocker] = trtmend.check(model("float[N] x", "float[?]", body), dims={"N": (1, 2, 300)}).blockers
     assert blocker.op == "Loop" and "trip count" in blocker.action
 
 
@@ -171,8 +171,12 @@ def test_a_range_that_no_branch_accepts_is_refused():
 def test_an_unforeseen_build_failure_is_retried_without_the_if(monkeypatch):
     build = attempts.attempt
 
-    def refuse_ifs(job, candidate, *rest):
-        return BuildResult(errors=["no Ifs today"]) if "If" in ops_of(candidate.proto) else build(job, candidate, *rest)
+    def refuse_ifs(job, candidate, *rest, **named):
+        return (
+            BuildResult(errors=["no Ifs today"])
+            if "If" in ops_of(candidate.proto)
+            else build(job, candidate, *rest, **named)
+        )
 
     monkeypatch.setattr(attempts, "attempt", refuse_ifs)
     case = load_case("convert/if-untaken-branch-is-nan")

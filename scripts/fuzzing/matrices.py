@@ -74,7 +74,7 @@ class Matrices:
     def looped(self, x: str, depth: int) -> str:
         g = self.g
         trips = g.pick(lambda: g.constant(g.pick(0, 1, 3)), lambda: g.along("Squeeze", self.length(x), [0]))()
-        kind, axis = g.pick("keeps", "appends", "doubles", "scans", "any"), g.pick(0, 1)
+        kind, axis = g.pick("keeps", "appends", "doubles", "scans", "any", "any"), g.pick(0, 1)
 
         def step(counter: str, goes_on: str, carried: str) -> list[str]:
             more = g.op("Less", counter, 1) if g.chance(0.2) else goes_on

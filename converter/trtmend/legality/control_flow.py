@@ -1,31 +1,109 @@
-"""Loops and sequences that TensorRT refuses."""
+"""Loops, Scans and sequences that TensorRT refuses or misreads."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
+from trtmend.analysis.conditionals import deciding_inputs
+from trtmend.analysis.loops import NO_LIMIT, GoingOn, can_stop, has_limit, is_read, scan_outputs
 from trtmend.analysis.traits import Trait, has
+from trtmend.analysis.values import single_element
 from trtmend.legality.problem import Code, Context, Problem
 from trtmend.model import dims
 from trtmend.model.graph import Node
+from trtmend.model.marks import Mark
 
 SEQUENCE = Code("sequence")
 LOOP_SHAPE = Code("loop-shape")
+LOOP_CONDITION = Code("loop-condition")
+LOOP_LIMIT = Code("loop-limit")
+LOOP_COUNT = Code("loop-count")
+LOOP_EARLY_END = Code("loop-early-end")
+SCAN_FORM = Code("scan-form")
+
+CLAMPED = Mark("a Loop whose trip count lies between 0 and the largest int32")
+CUT = Mark("a Loop whose scan outputs are cut to the trips that it made")
 
 
 def problems(node: Node, context: Context) -> Iterator[Problem]:
     if has(node, Trait.SEQUENCE) or (node.op in ("Loop", "Identity") and any(t.is_sequence for t in node.inputs)):
         yield Problem(SEQUENCE, "TensorRT has no sequences", "Keep the items in one tensor instead of a list.")
     elif node.op == "Loop" and _carries_a_changing_shape(node):
-        advice = "Give the Loop a fixed trip count, or carry a tensor of the final size."
-        yield Problem(LOOP_SHAPE, "a tensor that the Loop carries changes shape between iterations", advice)
+        cause = "a tensor that the Loop carries changes shape between iterations"
+        yield Problem(LOOP_SHAPE, cause, _how_to_bound(node))
+    elif node.op == "Loop":
+        yield from _condition_problems(node)
+        yield from _trip_problems(node, context)
+    elif node.op == "Scan" and node.opset > 8:
+        if len(node.inputs) == node.attrs["num_scan_inputs"]:
+            yield Problem(SCAN_FORM, "TensorRT's parser needs a Scan to carry a state")
+        elif min([0, *node.attrs.get("scan_input_axes", ()), *node.attrs.get("scan_output_axes", ())]) < 0:
+            yield Problem(SCAN_FORM, "TensorRT's parser does not take a Scan's axes counted from the end")
 
 
 def _carries_a_changing_shape(node: Node) -> bool:
     """Only a provable change counts: sizes that are merely unknown mostly stay the same."""
     body = node.bodies["body"]
-    for before, after in zip(body.inputs[2:], body.outputs[1:], strict=False):
-        for old, new in zip(before.shape or (), after.shape or (), strict=False):
-            if old != new and dims.symbols(old) <= dims.symbols(new):
+    going_on = GoingOn(body)
+    for start, before, after in zip(node.inputs[2:], body.inputs[2:], body.outputs[1:], strict=False):
+        sizes = list(zip(start.shape or (), before.shape or (), going_on.resolved(after).shape or (), strict=False))
+        varying = frozenset().union(*(dims.symbols(old) for first, old, _ in sizes if old != first))
+        for first, old, new in sizes:
+            is_other = isinstance(new - first, int) and new != first
+            if is_other or (old != new and not varying.isdisjoint(dims.symbols(new))):
                 return True
     return False
+
+
+def _how_to_bound(node: Node) -> str:
+    trips = node.inputs[0]
+    names = [source.name for source in deciding_inputs(trips) if source.static_shape in ((), (1,))]
+    sizes = sorted(symbol.name for symbol in dims.symbols(single_element(trips)) if symbol.kind == "input")
+    other = "carry a tensor of the final size and write into it."
+    if names:
+        return f"Fix its trip count with --set {names[0]}=VALUE, or {other}"
+    if sizes:
+        return f"Give {', '.join(sizes)} a range that keeps its trip count small, or {other}"
+    return f"Give it a small, fixed trip count in the model, or {other}"
+
+
+def _condition_problems(node: Node) -> Iterator[Problem]:
+    body, condition = node.bodies["body"], node.input(1)
+    if condition is None and body.inputs[1].consumers:
+        yield Problem(LOOP_CONDITION, "TensorRT cannot give the body a condition that the Loop leaves out")
+    elif condition is None and can_stop(body):
+        cause = "where a Loop leaves its condition out, TensorRT ignores the body's, and ONNX Runtime heeds it"
+        yield Problem(LOOP_CONDITION, cause, miscomputes=True)
+    elif condition is not None and condition.is_input:
+        cause = f"TensorRT's parser renames the input '{condition.name}', because it is the condition of a Loop"
+        yield Problem(LOOP_CONDITION, cause, miscomputes=True)
+
+
+def _trip_problems(node: Node, context: Context) -> Iterator[Problem]:
+    body = node.bodies["body"]
+    if not has_limit(node):
+        if scan_outputs(node):
+            cause = "TensorRT needs a trip count to collect what each iteration gives, and this Loop has none"
+            advice = "Give --max-length N, where N is the greatest number of iterations that you need."
+            yield Problem(LOOP_LIMIT, cause, advice)
+        elif is_read(body.inputs[0]):
+            yield Problem(LOOP_LIMIT, "TensorRT numbers the iterations only of a Loop that has a trip count")
+        return
+    if CLAMPED not in node.marks and _may_be_no_count(node, context):
+        cause = "TensorRT takes the trip count as an int32 that is not negative, and this one may be none"
+        yield Problem(LOOP_COUNT, cause, miscomputes=True)
+    if CUT not in node.marks and any(map(is_read, scan_outputs(node))) and _may_end_early(node, context):
+        cause = "TensorRT gives a row for every trip that the count allows, also if the condition ends the Loop sooner"
+        yield Problem(LOOP_EARLY_END, cause, miscomputes=True)
+
+
+def _may_be_no_count(node: Node, context: Context) -> bool:
+    trips = single_element(node.inputs[0])
+    if dims.depends_on(trips, "value") or not context.ranges.shows_within(trips, NO_LIMIT):
+        return True
+    return bool(scan_outputs(node)) and not context.ranges.at_least(trips, 0)
+
+
+def _may_end_early(node: Node, context: Context) -> bool:
+    starts = node.input(1) is None or context.ranges.constant(single_element(node.input(1))) == 1
+    return not starts or can_stop(node.bodies["body"])

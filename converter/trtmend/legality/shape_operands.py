@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from trtmend.analysis.traits import ELEMENTWISE, Trait, kinds_with, shape_operands
 from trtmend.analysis.values import elements_of, is_given
+from trtmend.legality.backend import ALWAYS, Feature
 from trtmend.legality.problem import Code, Context, Problem
 from trtmend.model import dims
 from trtmend.model.graph import Node, Tensor
@@ -15,12 +16,13 @@ TARGET_LENGTH = Code("target-length")
 SQUEEZE_AXES = Code("squeeze-axes")
 SLICE_AXES = Code("slice-axes")
 
+TARGETS_OF_ANY_LENGTH = Feature(rtx=ALWAYS)  # that does not exceed the rank of the data
 _SHAPE_ARITHMETIC = ELEMENTWISE | kinds_with(Trait.KEEPS_VALUES) & kinds_with(Trait.MOVES)
 
 
 def problems(node: Node, context: Context) -> Iterator[Problem]:
     if node.op in ("Expand", "Tile"):
-        yield from _target_problems(node)
+        yield from _target_problems(node, context)
     elif node.op == "Squeeze" and not is_given(node, 1, "axes") and _squeezes_by_range(node, context):
         cause = "TensorRT cannot tell which dynamic axes a Squeeze without axes removes"
         yield Problem(SQUEEZE_AXES, cause, miscomputes=True)
@@ -51,12 +53,16 @@ def decides_a_shape(tensor: Tensor) -> bool:
     return False
 
 
-def _target_problems(node: Node) -> Iterator[Problem]:
+def _target_problems(node: Node, context: Context) -> Iterator[Problem]:
     target = node.inputs[1]
     if node.op == "Expand" and -1 in (elements_of(target) or []):
         yield Problem(EXPAND_MINUS_ONE, "the target shape holds -1, which only PyTorch reads as 'keep this size'")
     # A length that is merely unknown here may be plain to TensorRT; one that follows the input sizes is not.
-    if target.shape and isinstance(target.shape[0], dims.Expr) and not dims.depends_on(target.shape[0], "derived"):
+    length = target.shape[0] if target.shape else 0
+    if isinstance(length, int) or dims.depends_on(length, "derived"):
+        return
+    sets_rank = node.op == "Expand" and not context.ranges.at_least(node.inputs[0].rank or 0, length)
+    if sets_rank or context.cautious or not context.backend.has(TARGETS_OF_ANY_LENGTH):
         advice = "Give the target shape a fixed length."
         yield Problem(TARGET_LENGTH, "the length of the target shape is not fixed", advice)
 

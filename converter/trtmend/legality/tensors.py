@@ -14,7 +14,9 @@ from trtmend.model.marks import BRIDGE
 DOUBLE = Code("double")
 NARROW_TYPE = Code("narrow-type")
 HIGH_RANK = Code("high-rank")
+FLOAT8_CAST = Code("float8-cast")
 
+FLOAT8 = frozenset(map(types.from_name, ("float8e4m3fn", "float8e4m3fnuz", "float8e5m2", "float8e5m2fnuz")))
 MAX_RANK = 8
 _DOUBLE_ADVICE = "Compute it in integers or in float in the model."
 UINT8_TO_ANY_TYPE = Feature(rtx=ALWAYS)
@@ -32,6 +34,9 @@ LACKING_IN = {
 def problems(node: Node, context: Context) -> Iterator[Problem]:
     if node.op == "Constant" or has(node, Trait.QUANTISES):
         return
+    if node.op == "Cast" and _is_float8_cast(node):
+        advice = "Use QuantizeLinear and DequantizeLinear for 8-bit floats."
+        yield Problem(FLOAT8_CAST, "TensorRT makes an 8-bit float only by quantising, not by a Cast", advice)
     tensors = [*node.inputs, *node.outputs]
     for body in node.bodies.values():
         tensors += [t for t in body.captures() if not t.is_constant and not (t.producer and BRIDGE in t.producer.marks)]
@@ -46,6 +51,13 @@ def problems(node: Node, context: Context) -> Iterator[Problem]:
     rank = max((tensor.rank or 0 for tensor in tensors), default=0)
     if rank > MAX_RANK:
         yield Problem(HIGH_RANK, f"a tensor has rank {rank}, above TensorRT's {MAX_RANK}", "Merge axes in the model.")
+
+
+def _is_float8_cast(node: Node) -> bool:
+    """To such a type, or back from what a Cast has made."""
+    source = node.inputs[0]
+    is_back = source.dtype in FLOAT8 and source.producer is not None and source.producer.kind == "Cast"
+    return is_back or node.outputs[0].dtype in FLOAT8
 
 
 def _is_allowed(node: Node, tensor: Tensor, context: Context) -> bool:

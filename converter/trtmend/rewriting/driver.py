@@ -82,7 +82,7 @@ class Driver:
             try:
                 self._apply(rule, node, problems, context, queue)
             except Declined as reason:
-                if rule.fixes:
+                if rule.fixes and str(reason):
                     reasons[rule] = str(reason)
             else:
                 return True

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 
 from trtmend.legality.tensors import MAX_RANK
@@ -13,8 +13,8 @@ from trtmend.rewriting.builder import Builder, Value
 from trtmend.rewriting.exits import Declined
 
 
-def size_value(b: Builder, dim: Dim, near: Iterable[Tensor] = ()) -> Value:
-    """`dim` as an int64 scalar, computed from the shapes of the model's inputs and of the tensors `near`."""
+def size_value(b: Builder, dim: Dim, near: Iterable[Tensor] = (), known: Mapping[Dim, Value] | None = None) -> Value:
+    """`dim` as an int64 scalar, from `known` values and the shapes of the model's inputs and the tensors `near`."""
     places: dict[Dim, Callable[[], Value]] = {}
     for tensor in (*near, *b.model_inputs):
         x = b.value(tensor)
@@ -24,6 +24,8 @@ def size_value(b: Builder, dim: Dim, near: Iterable[Tensor] = ()) -> Value:
             places |= {length: partial(b.dim, x, axis) for axis, length in enumerate(tensor.shape)}
 
     def of_dim(dim: Dim) -> Value:
+        if known and dim in known:
+            return known[dim]
         if isinstance(dim, dims.Expr) and dim in places:
             return places[dim]()
         parts = [
@@ -33,7 +35,7 @@ def size_value(b: Builder, dim: Dim, near: Iterable[Tensor] = ()) -> Value:
 
     def of_atom(atom: Atom) -> Value:
         alone = dims.Expr({(atom,): 1})
-        if alone in places:
+        if alone in places or alone in (known or {}):
             return of_dim(alone)
         if not atom.args:
             raise Declined("a size that it needs cannot be computed from the input shapes")

@@ -7,9 +7,9 @@ from trtmend.rules import (
     data_sizes,
     doubles,
     expand,
+    float8,
     fourier,
     high_rank,
-    loops,
     misread,
     narrow,
     operators,
@@ -19,6 +19,7 @@ from trtmend.rules import (
     transformers,
 )
 from trtmend.rules.branch import fitting, native, prove, select, sink
+from trtmend.rules.loops import collecting, trips, unrolling
 from trtmend.rules.operators.folding import fold_constant_node
 from trtmend.rules.resize.gathers import resize_by_gathers
 from trtmend.rules.resize.native import resize_natively
@@ -49,9 +50,17 @@ RULES: tuple[Rule, ...] = (
     expand.drop_expand,
     expand.name_sliced_axes,
     expand.name_squeezed_axes,
-    loops.unroll_loop,
-    loops.collect_appended,
-    loops.unroll_to_the_bound,
+    # Loop: find its trip count, then keep it a Loop if it only appends, and unroll it if not.
+    trips.count_trips,
+    collecting.merge_equal_states,
+    unrolling.unroll_loop,
+    collecting.collect_appended,
+    unrolling.unroll_to_the_bound,
+    trips.give_condition,
+    trips.limit_trips,
+    trips.clamp_trips,
+    trips.cut_scan_outputs,
+    trips.respell_scan,
     sequences.split_into_items,
     sequences.edit_items,
     sequences.pick_item,
@@ -61,6 +70,7 @@ RULES: tuple[Rule, ...] = (
     fourier.dft_by_matmul,
     fourier.stft_by_frames,
     *(rule for rule in operators.RULES if rule is not fold_constant_node),
+    float8.round_to_float8,
     narrow.fold_before_widening,
     doubles.exact_sizes,
     doubles.exact_whole_numbers,

@@ -14,7 +14,7 @@ from trtmend.model.graph import Node
 from trtmend.rewriting.builder import Builder, Value
 from trtmend.rewriting.exits import Declined
 from trtmend.rewriting.rule import Outcome, Replacement, Site, rule
-from trtmend.rules.branch.prove import inline
+from trtmend.rules.branch.prove import inline, require_copyable
 from trtmend.rules.switch import switch
 
 CODES = (SEQUENCE,)
@@ -173,6 +173,7 @@ def join_rows(rows: Value, axis: int, stacks: bool) -> Value:
 def map_items(site: Site) -> Outcome:
     """SequenceMap(f, [a, b]) = SequenceConstruct(f(a), f(b))"""
     body, count = site.node.bodies["body"], len(items_of(site.inputs[0]))
+    require_copyable(body)
     columns = [items_of(x) if x.tensor.is_sequence else [x] * count for x in site.inputs]
     rows = [
         inline(site.b, body, {inner: item.tensor for inner, item in zip(body.inputs, items, strict=True)})

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from trtmend.analysis.conditionals import branch_name, condition_of, possible_branches
 from trtmend.analysis.requirements import always_fails
+from trtmend.analysis.traits import Trait, has
 from trtmend.model.graph import Graph, Tensor
 from trtmend.rewriting.builder import Builder, Value
 from trtmend.rewriting.exits import Declined
@@ -16,6 +17,13 @@ def inline(b: Builder, body: Graph, renamed: dict[Tensor, Tensor]) -> list[Value
     for node in body.nodes:
         b.copy(node, renamed)
     return [b.value(renamed.get(tensor, tensor)) for tensor in body.outputs]
+
+
+def require_copyable(body: Graph) -> None:
+    """Each copy of a random operator would start again from its seed."""
+    for node in body.walk():
+        if "seed" in node.attrs and (has(node, Trait.RANDOM) or node.input(2)):
+            raise Declined(f"{node.op} '{node.origin.name}' has a seed, so that each copy would draw the same numbers")
 
 
 def keep_only(site: Site, condition: int, why: str) -> Replacement:

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from trtmend.analysis.conditionals import BRANCHES, branch_pairs, possible_branches
+import numpy as np
+
+from trtmend.analysis.conditionals import BRANCHES, branch_pairs, possible_branches, unwrapped
 from trtmend.analysis.requirements import always_fails
 from trtmend.legality.conditionals import IF_RANK, IF_SEQUENCE
 from trtmend.model.graph import Node, Tensor, copy_node, needed_for, walk
 from trtmend.rewriting.exits import Declined
 from trtmend.rewriting.rule import Outcome, Replacement, Site, rule
 from trtmend.rules.branch.prove import inline, keep_only
+
+MAX_CHAINED_IFS = 6
 
 
 @dataclass
@@ -22,6 +27,7 @@ class _Continuation:
     readers: list[Node] = field(default_factory=list)  # of those
     descendants: set[Node] = field(default_factory=set)
     visited: list[Node] = field(default_factory=list)
+    choices: int = 0  # how many more Ifs of two ranks it holds
     fails: tuple[bool, ...] = ()
 
 
@@ -29,8 +35,20 @@ def _differ(then: Tensor, otherwise: Tensor) -> bool:
     return then.shape is None or then.rank != otherwise.rank
 
 
+def _chooses_a_rank(node: Node) -> bool:
+    is_open = node.kind == "If" and not node.inputs[0].is_constant
+    return is_open and any(_differ(*pair) for pair in branch_pairs(node))
+
+
 def _is_shape_arithmetic(tensor: Tensor) -> bool:
     return tensor.elements is not None or tensor.computed is not None
+
+
+def _condition_as(site: Site, value: bool, tensors: Iterable[Tensor]) -> dict[Tensor, Tensor]:
+    """Inside a branch the condition is known, and so is every copy of it."""
+    condition = unwrapped(site.node.inputs[0])
+    copies = (x for x in tensors if x.static_shape is not None and unwrapped(x) is condition)
+    return {x: site.b.constant(np.full(x.static_shape or (), value)).tensor for x in copies}
 
 
 def _follow(site: Site) -> _Continuation:
@@ -38,6 +56,8 @@ def _follow(site: Site) -> _Continuation:
     following = [(later, later.reads()) for later in site.following]
     last_read = {tensor: position for position, (_, reads) in enumerate(following) for tensor in reads}
     worlds = [dict(zip(node.outputs, branch.outputs, strict=True)) for branch in possible_branches(node)]
+    for world, value in zip(worlds, (True, False), strict=True):
+        world |= _condition_as(site, value, (tensor for _, reads in following for tensor in reads))
     copies: list[list[Node]] = [[], []]
     found = _Continuation({out for out, pair in zip(node.outputs, branch_pairs(node), strict=True) if _differ(*pair)})
     horizon = max((last_read.get(tensor, -1) for tensor in found.open), default=-1)
@@ -45,7 +65,7 @@ def _follow(site: Site) -> _Continuation:
         if position > horizon:
             break
         found.visited.append(later)
-        if worlds[0].keys().isdisjoint(reads):
+        if not any(x.producer is node or x.producer in found.descendants for x in reads):
             inference.node(later)
             continue
         found.descendants.add(later)
@@ -60,6 +80,7 @@ def _follow(site: Site) -> _Continuation:
                 if _differ(then, otherwise) or _is_shape_arithmetic(then):
                     found.open.add(tensor)
                     horizon = max(horizon, last_read.get(tensor, -1))
+    found.choices = max(sum(map(_chooses_a_rank, walk(made))) for made in copies)
     found.fails = tuple(always_fails(made, site.ranges) for made in copies)
     for copy in (*copies[0], *copies[1]):
         copy.remove()
@@ -79,12 +100,16 @@ def sink_readers(site: Site) -> Outcome:
         return keep_only(site, after.fails[1], "what follows the other one is invalid for every shape")
     if after.reaches_output or any(tensor.exits for tensor in after.open & set(node.outputs)):
         raise Declined("the difference reaches an output, and an engine's outputs are tensors of one rank")
+    if after.choices >= MAX_CHAINED_IFS:
+        raise Declined(f"more than {MAX_CHAINED_IFS} such Ifs follow one another, and each doubles the graph")
     involved = needed_for(after.visited, [tensor for reader in after.readers for tensor in reader.outputs])
     sunk = [later for later in involved if later in after.descendants]
     inside = {inner for later in sunk for inner in walk([later])}
     produced = [tensor for source in (node, *sunk) for tensor in source.outputs if tensor.name]
     leaving = [tensor for tensor in produced if tensor.exits or not inside.issuperset(tensor.consumers)]
-    if not sunk or not leaving:
+    if sum(inner.kind == "If" for inner in inside) >= 1 << MAX_CHAINED_IFS:
+        raise Declined(f"its readers hold {1 << MAX_CHAINED_IFS} Ifs or more, which would all be doubled")
+    if not leaving or (not sunk and after.open.intersection(leaving)) or (not sunk and leaving == node.outputs):
         raise Declined("nothing that reads its results makes them agree")
 
     ahead: dict[Tensor, Tensor] = {}
@@ -94,7 +119,7 @@ def sink_readers(site: Site) -> Outcome:
     branches = {}
     for name in BRANCHES:
         with b.subgraph(node.bodies[name].name) as branches[name]:
-            renamed = dict(ahead)
+            renamed = ahead | _condition_as(site, name == BRANCHES[0], (x for later in sunk for x in later.reads()))
             results = inline(b, node.bodies[name], renamed)
             renamed.update((old, new.tensor) for old, new in zip(node.outputs, results, strict=True))
             for later in sunk:

@@ -1,0 +1,153 @@
+"""Facts about Loop nodes: what holds while one goes on, and how many trips its condition allows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from trtmend.analysis.conditionals import as_number, branch_result, unwrapped, ways_to
+from trtmend.analysis.values import single_element
+from trtmend.model import dims, types
+from trtmend.model.dims import Atom, Dim
+from trtmend.model.graph import Graph, Node, Tensor
+
+NO_LIMIT = (1 << 31) - 1  # TensorRT's parser reads a constant trip count from this on as none
+
+
+def has_limit(loop: Node) -> bool:
+    trips = loop.input(0)
+    return trips is not None and (trips.constant is None or trips.constant.item() < NO_LIMIT)
+
+
+def scan_outputs(loop: Node) -> list[Tensor]:
+    return loop.outputs[len(loop.inputs) - 2 :]
+
+
+def is_read(tensor: Tensor) -> bool:
+    return bool(tensor.consumers or tensor.exits)
+
+
+def can_stop(body: Graph) -> bool:
+    return bool(ways_to(body.outputs[0], False, {body.inputs[1]: True}))
+
+
+class GoingOn:
+    """What holds in an iteration that is followed by another. A `break` is exported as an If around the rest."""
+
+    def __init__(self, body: Graph) -> None:
+        self._ways = ways_to(body.outputs[0], True, {body.inputs[1]: True})
+        first, *others = self._ways or [{}]
+        self.facts = {
+            flag: value
+            for flag, value in first.items()
+            if flag is not body.inputs[1] and all(way.get(flag) == value for way in others)
+        }
+        self.has_one_reason = len(self._ways) == len(self.facts) == 1
+
+    def value_of(self, flag: Tensor) -> bool | None:
+        possible = [value for value in (True, False) if any(ways_to(flag, value, way) for way in self._ways)]
+        return possible[0] if len(possible) == 1 else None
+
+    def resolved(self, tensor: Tensor) -> Tensor:
+        """Looks into the branches that are then taken."""
+        while (node := (tensor := unwrapped(tensor)).producer) and node.kind == "If":
+            condition = self.value_of(node.inputs[0])
+            if condition is None:
+                break
+            tensor = branch_result(tensor, condition)
+        return tensor
+
+
+@dataclass(frozen=True)
+class TripBound:
+    most: Dim  # given that there is a first trip
+    numbers: dict[Dim, Tensor]  # the tensors outside the Loop whose values it holds
+    is_reached: bool  # nothing else ends the Loop
+
+
+def trip_bound(loop: Node) -> TripBound | None:
+    """From a condition that compares a counter, or a growing length, with something that stays the same."""
+    going_on = GoingOn(loop.bodies["body"])
+    counters = _Counters(loop, going_on)
+    for flag, value in going_on.facts.items():
+        margin = counters.margin(flag, value)
+        if margin is not None and (course := counters.course(margin)) and course[1] < 0:
+            first, step = course
+            return TripBound(1 + dims.maximum(dims.ceildiv(first, -step), 0), counters.outer, going_on.has_one_reason)
+    return None
+
+
+class _Counters:
+    """The integers of a body, as formulas of what it is given."""
+
+    def __init__(self, loop: Node, going_on: GoingOn) -> None:
+        self.outer: dict[Dim, Tensor] = {}
+        self._going_on, body = going_on, loop.bodies["body"]
+        self._captured = set(body.captures())
+        self._symbols = {tensor: dims.unknown("value") for tensor in body.inputs}
+        self._courses: dict[Dim, tuple[Dim, Dim]] = {self._symbols[body.inputs[0]]: (0, 1)}  # first value, and step
+        for start, before, after in zip(loop.inputs[2:], body.inputs[2:], body.outputs[1:], strict=False):
+            symbol, after = self._symbols[before], going_on.resolved(after)
+            if before.is_sequence and start.producer and start.producer.kind in ("SequenceConstruct", "SequenceEmpty"):
+                self._courses[symbol] = (len(start.producer.inputs), self._number(after) - symbol)
+            elif before.dtype in (types.INT32, types.INT64) and before.static_shape in ((), (1,)):
+                self._courses[symbol] = (self._outside(start), self._number(after) - symbol)
+            for first, old, new in zip(start.shape or (), before.shape or (), after.shape or (), strict=False):
+                if first != old:
+                    self._courses[old] = (first, new - old)
+        sizes = [
+            size for x in loop.reads() for size in (*(x.shape or ()), *([] if x.elements is None else x.elements.flat))
+        ]
+        self._fixed: set[Atom] = {symbol for size in sizes for symbol in dims.symbols(size) if symbol.kind != "value"}
+
+    def _outside(self, tensor: Tensor) -> Dim:
+        number = single_element(tensor)
+        if dims.depends_on(number, "value"):
+            self.outer[number := dims.unknown("value")] = tensor
+        return number
+
+    def _number(self, tensor: Tensor) -> Dim:
+        """The value of a single integer, or the length of a sequence."""
+        tensor = as_number(self._going_on.resolved(as_number(tensor)))
+        node, number = tensor.producer, single_element(tensor)
+        if tensor in self._symbols:
+            return self._symbols[tensor]
+        if tensor in self._captured and not tensor.is_sequence and tensor.dtype in types.INTEGERS:
+            return self._outside(tensor)
+        if node is None or not dims.depends_on(number, "value") or not self._captured.isdisjoint(node.outputs):
+            return number
+        if node.kind == "SequenceLength":
+            return self._number(node.inputs[0])
+        if node.kind == "SequenceInsert":
+            return self._number(node.inputs[0]) + 1
+        if node.kind in ("Add", "Sub") and tensor.dtype in (types.INT32, types.INT64):
+            left, right = map(self._number, node.inputs)
+            return left + right if node.kind == "Add" else left - right
+        return number
+
+    def margin(self, flag: Tensor, value: bool) -> Dim | None:
+        """A number that is above 0 just when the comparison `flag` has this value."""
+        node = flag.producer
+        if node is None or node.kind not in ("Less", "Greater", "LessOrEqual", "GreaterOrEqual"):
+            return None
+        if node.inputs[0].dtype not in (types.INT32, types.INT64):
+            return None
+        left, right = map(self._number, node.inputs)
+        margin = right - left if node.kind.startswith("Less") else left - right
+        if node.kind.endswith("OrEqual"):
+            margin += 1
+        return margin if value else 1 - margin
+
+    def course(self, number: Dim) -> tuple[Dim, int] | None:
+        """Its value in the first iteration and its step, if it changes by the same step in each."""
+        fixed = self._fixed.union(*map(dims.symbols, self.outer))
+        first: Dim = 0
+        step = 0
+        for monomial, factor in dims.terms(number).items():
+            term = dims.Expr({monomial: 1}) if monomial else 1
+            if term not in self._courses and not dims.symbols(term) <= fixed:
+                return None
+            start, change = self._courses.get(term, (term, 0))
+            if not isinstance(change, int):
+                return None
+            first, step = first + start * factor, step + change * factor
+        return first, step
