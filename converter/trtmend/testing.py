@@ -27,7 +27,7 @@ def assert_converts(model: Any, **options: Any) -> Report:
         assert error.report is not None
         raise AssertionError(f"{error}\n\n{_as_text(error.report)}") from None
     if options.get("verify", True) and any(
-        part.onnx_comparison.status != PASSED for part in report.variants or [report]
+        all(step.status != PASSED for step in part.comparisons) for part in report.variants or [report]
     ):
         raise AssertionError(f"the model builds, but its outputs could not be compared\n\n{_as_text(report)}")
     return report

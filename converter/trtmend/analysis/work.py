@@ -66,3 +66,7 @@ _COUNTS: dict[str, Callable[[Node, Sizes], int]] = {
     "Einsum": _einsum,
     "Attention": _attention,
 }
+
+
+def does_multiply_adds(node: Node) -> bool:
+    return node.kind in _COUNTS

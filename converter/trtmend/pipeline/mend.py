@@ -60,17 +60,19 @@ class Mended:
         return export
 
 
-def mend(model: Model, options: Options, backend: Backend, cautious: bool = False) -> Mended:
+def mend(model: Model, options: Options, backend: Backend, cautious: bool = False, least_opset: int = 0) -> Mended:
     source = inline_functions(model)
-    opset = max(opset_of(source.proto), plugins.MIN_OPSET if options.plugin_names else MIN_OPSET)
+    opset = max(opset_of(source.proto), least_opset, plugins.MIN_OPSET if options.plugin_names else MIN_OPSET)
     while True:
         try:
-            return _mend_in(opset, model, source, options, backend, cautious)
+            return _mend_in(opset, model, source, options, backend, cautious, opset_of(source.proto) < least_opset)
         except NeedsOpset as need:
             opset = need.version
 
 
-def _mend_in(opset: int, model: Model, source: Model, options: Options, backend: Backend, cautious: bool) -> Mended:
+def _mend_in(
+    opset: int, model: Model, source: Model, options: Options, backend: Backend, cautious: bool, must_rise: bool
+) -> Mended:
     graph, recorded = import_graph(source), Record.read(model.proto)
     adopt_opset(graph, opset)
     describe_inputs(graph)
@@ -82,7 +84,7 @@ def _mend_in(opset: int, model: Model, source: Model, options: Options, backend:
     bounds.check_names(graph, context)
     journal = Journal()
     inlined = [finding_at(origin, problem, "fixed", "inlined") for origin, problem in misread_calls(model.proto)]
-    journal.has_changes = bool(fixed or retyped or inlined)
+    journal.has_changes = bool(fixed or retyped or inlined or must_rise)
     drivers = [Driver(graph, context, rules, journal) for rules in _sweeps(graph, options)]
     for driver in drivers:
         driver.run()

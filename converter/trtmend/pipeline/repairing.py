@@ -10,12 +10,12 @@ from trtmend.legality.backend import PLUGINS
 from trtmend.pipeline.job import Job
 from trtmend.pipeline.mend import Mended, mend
 from trtmend.pipeline.outcome import Repair
-from trtmend.pipeline.precision import in_lower_precision
+from trtmend.pipeline.precision import in_lower_precision, opset_needed
 
 
 def repair(job: Job, cautious: bool = False) -> tuple[Mended, Repair]:
     job.options.progress("Rewriting")
-    mended = mend(job.original, job.options, job.backend, cautious)
+    mended = mend(job.original, job.options, job.backend, cautious, opset_needed(job))
     repaired = Repair(mended.model, mended.record, mended.findings, _plugin_notes(mended, job))
     if repaired.blockers:
         return mended, repaired
@@ -23,7 +23,7 @@ def repair(job: Job, cautious: bool = False) -> tuple[Mended, Repair]:
     notes = [*repaired.notes, *work.notes]
     repaired = replace(repaired, notes=notes, integer_share=work.share, data_sizes=count_sizes(mended.graph))
     if job.options.precision:
-        return mended, in_lower_precision(job, mended, repaired)
+        return mended, in_lower_precision(job, mended, repaired, cautious)
     return mended, repaired
 
 

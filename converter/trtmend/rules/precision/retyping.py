@@ -1,54 +1,119 @@
-"""Makes chosen nodes compute in another float type."""
+"""Makes chosen nodes compute in another float type, with a Cast only where two types meet."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+from collections import ChainMap
+from collections.abc import Callable, Collection
 
+import ml_dtypes
 import numpy as np
-from onnx import helper
+import onnx
 
-from trtmend.analysis.analysed import Analysed
-from trtmend.analysis.ranges import Ranges
-from trtmend.legality.backend import RTX
-from trtmend.legality.problem import Context
+from trtmend.analysis.schemas import signature_of
+from trtmend.analysis.traits import Trait, has, operator_of
 from trtmend.model import types
+from trtmend.model.graph import Graph, Node, Origin, Tensor
 from trtmend.model.storage import Stored
-from trtmend.rewriting.builder import Value
-from trtmend.rewriting.driver import Driver
-from trtmend.rewriting.rule import Outcome, Site, rule
+
+RULE_NAME = "change_precision"
+READS_ANY_TYPE = ("Shape", "Size", "Cast")
+Forms = ChainMap[tuple[Tensor, int], Tensor]  # a tensor of the model in a type, where the scope has it
 
 
-def apply_everywhere(subject: Analysed, function: Callable[[Site], Outcome | None]) -> None:
-    """Run `function` once on each node that the model has now."""
-    present = set(subject.graph.walk())
-
-    @rule()
-    def change_precision(site: Site) -> Outcome | None:
-        if site.node not in present or site.node.bodies:
-            return None
-        return function(site)
-
-    context = Context(RTX, Ranges(), subject.opset, subject.opset)
-    Driver(subject.graph, context, [change_precision]).run()
-
-
-def computed_in(site: Site, old: int, new: int, convert: Callable[[Value], Value]) -> list[Value]:
-    """The node with its operands converted from `old` to `new`, and its results cast back."""
-    node = site.node
-    changed: dict[str, Any] = {key: new for key in ("to", "dtype") if node.attrs.get(key) == old and not node.domain}
-    if node.kind == "ConstantOfShape" and node.outputs[0].dtype == old:
-        fill = node.attrs["value"].array if "value" in node.attrs else np.zeros(1)
-        changed["value"] = Stored(fill.astype(types.to_numpy(new)))
-    results = site.b.like(node, [convert(x) if x.dtype == old else x for x in site.inputs], **changed)
-    for result, before in zip(results, node.outputs, strict=True) if node.domain else ():
-        # Nothing can be inferred through a custom operator.
-        shape = None if before.rank is None else [None] * before.rank
-        dtype = new if before.dtype == old else before.dtype
-        result.tensor.declared = helper.make_tensor_value_info(before.name, dtype, shape) if dtype else None
+def data_operands(node: Node, old: int, new: int) -> list[int]:
+    """The positions of the operands that change type with the node. Coordinates of their own type do not."""
+    signature = signature_of(node.op, node.opset)
+    own = operator_of(node).coordinates if node.op in ("Resize", "Upsample") else ()
     return [
-        site.b.value(site.b.make("Cast", [result.tensor], 1, {"to": old}).outputs[0])
-        if before.dtype == old and before.name
-        else result
-        for result, before in zip(results, node.outputs, strict=True)
+        position
+        for position, tensor in enumerate(node.inputs)
+        if tensor.name and tensor.dtype == old and position not in own
+        if new == types.FLOAT or signature is None or signature.formal(position).dtypes != {old}
     ]
+
+
+class Retyping:
+    """Changes a graph in place. Control flow keeps the types at its edges.
+
+    With `rounds`, each result is cast back to `old` before anything reads it.
+    """
+
+    def __init__(self, old: int, new: int, is_chosen: Callable[[Node], bool], opset: int, rounds: bool = False) -> None:
+        self._old, self._new, self._is_chosen, self._opset, self._rounds = old, new, is_chosen, opset, rounds
+        self._made_in: dict[Tensor, Tensor] = {}  # for each tensor that is now made in `new`, the one that is
+        self._weights: dict[Tensor, Tensor] = {}
+
+    def apply(self, graph: Graph, interface: Collection[str] = ()) -> None:
+        """The inputs and outputs that `interface` names change type too."""
+        for position, tensor in enumerate(graph.inputs):
+            if tensor.name in interface:
+                twin = graph.inputs[position] = self._twin(tensor)
+                twin.declared, twin.is_input = tensor.declared, True
+        wanted = [self._new if info.name in interface else None for info in graph.declared_outputs]
+        self._convert(graph, ChainMap(), wanted)
+        graph.remove_unused()
+
+    def _convert(self, graph: Graph, forms: Forms, wanted: list[int | None]) -> None:
+        nodes: list[Node] = []
+        for node in graph.nodes:
+            for body in node.bodies.values():
+                self._convert(body, forms.new_child(), [None] * len(body.outputs))
+            is_chosen = self._is_chosen(node)
+            changing = data_operands(node, self._old, self._new) if is_chosen else ()
+            for position, tensor in enumerate(node.inputs):
+                if node.kind in READS_ANY_TYPE and not self._rounds:
+                    form = self._made_in.get(tensor, tensor)
+                else:
+                    form = self._in_type(tensor, self._new if position in changing else tensor.dtype, forms, nodes)
+                if form is not tensor:
+                    node.inputs[position] = form
+            if is_chosen:
+                self._change_results(node)
+            nodes.append(node)
+        results = zip(graph.outputs, wanted, strict=True)
+        graph.set_outputs([self._in_type(tensor, dtype or tensor.dtype, forms, nodes) for tensor, dtype in results])
+        graph.nodes = nodes
+
+    def _twin(self, tensor: Tensor) -> Tensor:
+        """It takes the name, which lets the search for a diverging tensor match the two models up."""
+        twin = self._made_in[tensor] = Tensor(tensor.name, self._new, tensor.shape)
+        return twin
+
+    def _change_results(self, node: Node) -> None:
+        for position, tensor in enumerate(node.outputs):
+            if tensor.name and tensor.dtype == self._old:
+                node.outputs[position] = self._twin(tensor)
+        changed: dict[str, int | Stored] = {
+            key: self._new for key in ("to", "dtype", "output_dtype") if node.attrs.get(key) == self._old
+        }
+        if node.op == "ConstantOfShape":
+            fill = node.attrs["value"].array if "value" in node.attrs else np.zeros(1)
+            changed["value"] = Stored(fill.astype(types.to_numpy(self._new)))
+        if changed and node.proto:
+            proto, node.proto = node.proto, onnx.NodeProto()
+            node.proto.CopyFrom(proto)
+            del node.proto.attribute[:]
+            node.proto.attribute.extend(attribute for attribute in proto.attribute if attribute.name not in changed)
+        node.attrs |= changed
+
+    def _in_type(self, tensor: Tensor, dtype: int, forms: Forms, nodes: list[Node]) -> Tensor:
+        source = self._made_in.get(tensor, tensor)
+        if self._rounds and dtype == self._new and source is not tensor:
+            source = self._in_type(tensor, self._old, forms, nodes)
+        if source.dtype == dtype:
+            return source
+        if source.stored and not self._rounds:
+            return self._weight(source, source.stored)
+        if (tensor, dtype) not in forms:
+            cast = forms[tensor, dtype] = Tensor(f"{tensor.name}/{types.name(dtype)}", dtype, tensor.shape)
+            nodes.append(Node("Cast", [source], [cast], {"to": dtype}, Origin(cast.name, "Cast", ""), self._opset))
+            nodes[-1].made_by = RULE_NAME
+        return forms[tensor, dtype]
+
+    def _weight(self, tensor: Tensor, stored: Stored) -> Tensor:
+        if tensor not in self._weights:
+            array = stored.read().astype(types.to_numpy(self._new))
+            if any(has(reader, Trait.QUANTISES) and reader.input(1) is tensor for reader in tensor.consumers):
+                array = np.where(array == 0, ml_dtypes.finfo(array.dtype).smallest_subnormal, array)  # no scale is 0
+            self._weights[tensor] = Tensor.holding(tensor.name, Stored(array))
+        return self._weights[tensor]

@@ -1,63 +1,131 @@
-"""The nodes that must stay in float32."""
+"""The nodes that must stay in float32 whatever the inputs are, each with its reason."""
 
 from __future__ import annotations
 
-from collections.abc import Collection
+import functools
+from collections.abc import Iterator, Sequence
+
+import ml_dtypes
+import numpy as np
 
 from trtmend.analysis.schemas import find_schema
-from trtmend.analysis.traits import ELEMENTWISE, Trait, has, kinds_with, operator_of
+from trtmend.analysis.traits import Trait, has
+from trtmend.analysis.work import does_multiply_adds
 from trtmend.legality.tensors import LACKING_IN
 from trtmend.model import types
-from trtmend.model.graph import Graph, Node, Tensor
+from trtmend.model.exporter import RULE_KEY
+from trtmend.model.graph import Node, Tensor
+from trtmend.rewriting.rule import Rule
+from trtmend.rules.precision.positions import position_nodes
+from trtmend.rules.precision.retyping import data_operands
+from trtmend.rules.quantised import dynamic, linear, products, qlinear, recurrent
 
-_CHEAP = ELEMENTWISE | kinds_with(Trait.MOVES) | {"Clip", "ReduceSum"}
-
-
-def coordinate_operands(node: Node) -> list[Tensor]:
-    if node.kind == "Cast" and node.attrs["to"] in (types.INT32, types.INT64):
-        return node.inputs[:1]
-    return [tensor for position in operator_of(node).coordinates if (tensor := node.input(position))]
-
-
-def sensitive_nodes(graph: Graph, dtype: int, opset: int, blocked_ops: Collection[str]) -> set[Node]:
-    """Coordinates, index arithmetic, and operators that lack the type."""
-    nodes = list(graph.walk())
-    coordinates: set[Tensor] = set()
-    for node in reversed(nodes):
-        coordinates.update(coordinate_operands(node))
-        if node.kind in _CHEAP and not coordinates.isdisjoint(node.outputs):
-            coordinates.update(tensor for tensor in node.inputs if tensor.dtype == types.FLOAT)
-
-    found: set[Node] = set()
-    for node in nodes:
-        floats = [tensor for tensor in node.inputs if tensor.dtype == types.FLOAT and not tensor.is_constant]
-        # What follows from sizes, indices and coordinates alone is more of the same.
-        from_indices = node.kind == "Cast" and node.inputs[0].dtype in (types.INT32, types.INT64)
-        from_coordinates = bool(floats) and coordinates.issuperset(floats)
-        if not node.outputs[0].sources or (node.kind in _CHEAP and (from_indices or from_coordinates)):
-            coordinates.update(node.outputs)
-        is_coordinate = not coordinates.isdisjoint(node.outputs) and (
-            node.kind in _CHEAP or not node.outputs[0].sources
-        )
-        if (
-            is_coordinate
-            or node.domain
-            or node.op in blocked_ops
-            or has(node, Trait.QUANTISES, Trait.SENSITIVE)
-            or not _accepts(node, dtype, opset)
-        ):
-            found.add(node)
-    return found
+MASK_LEVEL = -8192.0  # a constant below this is added to scores to mask them, and would swallow them in 16 bits
+_COMPUTING_IN_WHOLE_NUMBERS = frozenset(
+    rule.name
+    for family in (dynamic, linear, products, qlinear, recurrent)
+    for rule in vars(family).values()
+    if isinstance(rule, Rule)
+)
 
 
-def _accepts(node: Node, dtype: int, opset: int) -> bool:
-    schema = find_schema(node.op, opset)
-    if schema is None or node.op in LACKING_IN[dtype]:
+def sensitive_nodes(nodes: Sequence[Node], dtype: int) -> dict[Node, str]:
+    """Each reason completes "In float32, as …"."""
+    reasons = {node: reason for node in nodes if (reason := _why_not_this_operator(node, dtype))}
+    for node, reason in _with_extreme_constants(nodes, dtype):
+        reasons.setdefault(node, reason)
+    return dict.fromkeys(position_nodes(nodes), "it computes coordinates, positions or whole numbers") | reasons
+
+
+def _why_not_this_operator(node: Node, dtype: int) -> str | None:
+    if node.domain:
+        return "plugins and custom operators keep their types"
+    if not _takes(node, dtype):
+        return f"TensorRT or ONNX lacks this operator in {types.name(dtype)}"
+    if _maker(node) in _COMPUTING_IN_WHOLE_NUMBERS:
+        return "it stands for integer arithmetic"
+    if has(node, Trait.SENSITIVE):
+        return "it reads coordinates"
+    is_sum = has(node, Trait.REDUCES) and not has(node, Trait.EXACT)
+    if is_sum or node.op in ("CumSum", "CumProd", "Pow") or _is_square(node):
+        return "sums and powers can overflow, or lose their small terms"
+    return None
+
+
+def _is_square(node: Node) -> bool:
+    return node.op == "Mul" and node.inputs[0] is node.inputs[1]
+
+
+def _maker(node: Node) -> str | None:
+    return (
+        next((entry.value for entry in node.proto.metadata_props if entry.key == RULE_KEY), None)
+        if node.proto
+        else None
+    )
+
+
+def _takes(node: Node, dtype: int) -> bool:
+    schema = find_schema(node.op, node.opset)
+    if schema is None or node.op in LACKING_IN[dtype] or has(node, Trait.RANDOM, Trait.SEQUENCE):
         return False
-    exempt = coordinate_operands(node) if node.op != "Cast" else []
+    if has(node, Trait.RECURRENT) and node.input(4):  # the parser builds its masks in float32
+        return False
+    if node.op in ("CastLike", "BitCast", "EyeLike") or (node.op == "Cast" and node.inputs[0].dtype == types.UINT8):
+        return False
+    inputs = [(position, schema.inputs) for position in data_operands(node, types.FLOAT, dtype)]
+    outputs = [
+        (position, schema.outputs) for position, t in enumerate(node.outputs) if t.name and t.dtype == types.FLOAT
+    ]
+    if len(outputs) > 1 and "Normalization" in node.op:  # the statistics have a type of their own
+        return False
     return all(
         f"tensor({types.name(dtype)})" in formals[min(position, len(formals) - 1)].types
-        for tensors, formals in ((node.inputs, schema.inputs), (node.outputs, schema.outputs))
-        for position, tensor in enumerate(tensors)
-        if tensor.dtype == types.FLOAT and tensor not in exempt
+        for position, formals in (*inputs, *outputs)
     )
+
+
+def _with_extreme_constants(nodes: Sequence[Node], dtype: int) -> Iterator[tuple[Node, str]]:
+    """A node with such a constant stays, and so does what carries the constant's size on."""
+    limits, name = ml_dtypes.finfo(types.to_numpy(dtype)), types.name(dtype)
+    extent = functools.cache(_finite_extent)
+    huge: set[Tensor] = set()
+    floored: set[Tensor] = set()  # kept from 0 by a constant that the type lacks
+    for node in nodes:
+        constants = [tensor for tensor in node.inputs if tensor.dtype == types.FLOAT and tensor.is_constant]
+        extents = {tensor: extent(tensor) for tensor in constants}
+        if node.op == "ConstantOfShape" and "value" in node.attrs and node.outputs[0].dtype == types.FLOAT:
+            extents[node.outputs[0]] = _extent_of(node.attrs["value"].array)
+        overflows = any(max(-low, high) > float(limits.max) for low, high in extents.values())
+        is_mask = not does_multiply_adds(node) and any(low < MASK_LEVEL for low, _ in extents.values())
+        vanishing = [tensor for tensor, (low, high) in extents.items() if 0 < max(-low, high) < float(limits.tiny)]
+        if overflows or is_mask or not huge.isdisjoint(node.inputs):
+            yield node, f"it reads a mask or a constant too large for {name}"
+            if _carries_size(node):
+                huge.update(node.outputs)
+        elif any(_matters_when_tiny(node, tensor) for tensor in vanishing) or _reads_a_floor(node, floored):
+            yield node, f"it reads a constant too small for {name}"
+            if node.op in ("Add", "Max", "Clip", "Sqrt", "Pow") or has(node, Trait.MOVES):
+                floored.update(node.outputs)
+
+
+def _carries_size(node: Node) -> bool:
+    return node.op in ("Add", "Sub", "Mul", "Neg", "Cast", "ConstantOfShape") or has(node, Trait.MOVES)
+
+
+def _matters_when_tiny(node: Node, constant: Tensor) -> bool:
+    """A bias that is all but 0 does not. An epsilon does, and so does a factor."""
+    is_added = node.op in ("Add", "Sub") or constant not in node.inputs[:2]
+    return not is_added or all(dim == 1 for dim in constant.shape or ())
+
+
+def _reads_a_floor(node: Node, floored: set[Tensor]) -> bool:
+    return not floored.isdisjoint(node.inputs) and not does_multiply_adds(node)
+
+
+def _finite_extent(tensor: Tensor) -> tuple[float, float]:
+    return _extent_of(tensor.stored.read() if tensor.stored else np.asarray(tensor.computed))
+
+
+def _extent_of(array: np.ndarray) -> tuple[float, float]:
+    is_finite = np.isfinite(array)
+    return float(array.min(initial=0, where=is_finite)), float(array.max(initial=0, where=is_finite))

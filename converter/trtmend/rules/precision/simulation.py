@@ -6,22 +6,31 @@ which would hide the loss. The twin computes each node in float32 and rounds eve
 
 from __future__ import annotations
 
+import functools
+
 from trtmend.analysis.analysed import Analysed
 from trtmend.model import types
 from trtmend.model.files import Model
-from trtmend.rewriting.rule import Outcome, Site
-from trtmend.rules.precision.retyping import apply_everywhere, computed_in
+from trtmend.model.graph import Graph, Node
+from trtmend.model.record import Record
+from trtmend.rules.precision.retyping import Retyping
 
 
 def simulated(model: Model) -> Model:
     twin = Analysed(model).analyse()
-    apply_everywhere(twin, _in_float32)
+    simulate(twin.graph, twin.opset, Record.read(model.proto))
     return twin.export()
 
 
-def _in_float32(site: Site) -> Outcome | None:
-    node = site.node
-    low = {tensor.dtype for tensor in (*node.inputs, *node.outputs)} & {types.FLOAT16, types.BFLOAT16}
-    if len(low) != 1 or node.domain or node.op in ("Cast", "Constant"):
-        return None
-    return computed_in(site, low.pop(), types.FLOAT, lambda x: x.cast(types.FLOAT))
+def simulate(graph: Graph, opset: int, record: Record) -> None:
+    """The inputs and outputs that were lowered become float32 again, and are rounded inside."""
+    for dtype in (types.FLOAT16, types.BFLOAT16):
+        interface = [name for name, change in record.types.items() if change["to"] == types.name(dtype)]
+        Retyping(dtype, types.FLOAT, functools.partial(_computes_in, dtype), opset, rounds=True).apply(graph, interface)
+
+
+def _computes_in(dtype: int, node: Node) -> bool:
+    tensors = [*node.inputs, *node.outputs]
+    if node.domain or node.bodies or node.op in ("Cast", "CastLike", "BitCast", "Constant"):
+        return False
+    return any(tensor.dtype == dtype for tensor in tensors) and not any(tensor.is_sequence for tensor in tensors)

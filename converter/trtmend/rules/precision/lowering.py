@@ -1,0 +1,134 @@
+"""One model in a lower precision, for any choice of further nodes that stay in float32."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping
+
+from trtmend.analysis.analysed import Analysed
+from trtmend.analysis.ranges import Ranges
+from trtmend.analysis.traits import Trait, has
+from trtmend.analysis.work import does_multiply_adds, multiply_adds
+from trtmend.model import types
+from trtmend.model.exporter import Export
+from trtmend.model.files import Model
+from trtmend.model.graph import Graph, Node
+from trtmend.model.importer import import_graph, inline_functions
+from trtmend.model.record import Record
+from trtmend.rules.precision.retyping import Retyping
+from trtmend.rules.precision.sensitivity import sensitive_nodes
+from trtmend.rules.precision.simulation import simulate
+
+Kept = Mapping[Node, str]  # each with its reason
+_COMMON = ("Conv", "MatMul", "Gemm", "Add", "Mul", "Relu", "Reshape", "Transpose")
+
+
+class Lowering:
+    """`record` gives the precision, and the inputs and outputs that are lowered too."""
+
+    def __init__(self, subject: Analysed, record: Record, ranges: Ranges, cautious: bool) -> None:
+        self.subject, self.record = subject, record
+        self.dtype = types.from_name(record.precision or "")
+        everything = list(subject.graph.walk())
+        self.nodes = [node for node in everything if _computes_in_float(node)]
+        self.work = {node: multiply_adds(node, ranges) for node in everything if does_multiply_adds(node)}
+        sensitive = sensitive_nodes(everything, self.dtype)
+        self.fixed: Kept = {node: sensitive[node] for node in self.nodes if node in sensitive}
+        if cautious:
+            suspect = (node for node in self.nodes if node.op not in _COMMON)
+            self.fixed = dict.fromkeys(suspect, "the first build failed") | dict(self.fixed)
+
+    def completed(self, chosen: Kept) -> dict[Node, str]:
+        """All that stays if `chosen` does."""
+        kept = {**chosen, **self.fixed}
+        for group in self._quantised_groups():
+            if not kept.keys().isdisjoint(group):
+                kept = dict.fromkeys(group, "a Cast would part a DequantizeLinear from its reader") | kept
+        has_work = any(node not in kept for node in self.nodes if node in self.work)
+        for region in self._regions({node for node in self.nodes if node not in kept}):
+            only_copies = all(has(node, Trait.MOVES, Trait.EXACT) for node in region)
+            if (
+                self.work.keys().isdisjoint(region)
+                and (has_work or only_copies)
+                and not self._touches_interface(region)
+            ):
+                kept |= dict.fromkeys(region, "the Casts around it would cost more than it saves")
+        return kept
+
+    def share(self, kept: Kept) -> float:
+        """Of the multiply-adds; of the nodes, in a model that has none."""
+        if total := sum(self.work.values()):
+            in_float32 = sum(work for node, work in self.work.items() if node in kept)
+            return 1 - in_float32 / total
+        return 1 - len(kept) / max(len(self.nodes), 1)
+
+    def model(self, kept: Kept) -> Model:
+        return self._exported(self._lowered(kept))
+
+    def twin(self, kept: Kept) -> Model:
+        """The model as ONNX Runtime can run it faithfully."""
+        graph = self._lowered(kept)
+        simulate(graph, self.subject.opset, self.record)
+        return self._exported(graph)
+
+    def _exported(self, graph: Graph) -> Model:
+        model = Export(graph, inline_functions(self.subject.model), self.subject.opset).model
+        self.record.write(model.proto)
+        return model
+
+    def _lowered(self, kept: Kept) -> Graph:
+        graph = import_graph(inline_functions(self.subject.model))
+        chosen, lowered = set(), set(self.nodes).difference(kept)
+        for copy, node in zip(_with_edges(graph), _with_edges(self.subject.graph), strict=True):
+            for new, old in zip(copy.inputs, node.inputs, strict=True):
+                new.take_facts(old)
+            for new, old in zip(copy.outputs, node.outputs, strict=True):
+                new.take_facts(old)
+            if node in lowered:
+                chosen.add(copy)
+        Retyping(types.FLOAT, self.dtype, chosen.__contains__, self.subject.opset).apply(graph, self._interface)
+        return graph
+
+    @property
+    def _interface(self) -> list[str]:
+        return [name for name, change in self.record.types.items() if change["to"] == self.record.precision]
+
+    def _touches_interface(self, region: Collection[Node]) -> bool:
+        names = self._interface
+        return any(tensor.name in names for node in region for tensor in (*node.inputs, *node.outputs))
+
+    def _quantised_groups(self) -> Iterator[list[Node]]:
+        """TensorRT makes an integer kernel of a product only if it reads its DequantizeLinears directly."""
+        for node in self.work:
+            producers = [t.producer for t in node.inputs if t.producer and t.producer.op == "DequantizeLinear"]
+            if producers and _computes_in_float(node):
+                yield [node, *producers]
+
+    def _regions(self, lowered: set[Node]) -> Iterator[list[Node]]:
+        """The sets of lowered nodes that hand each other floats."""
+        for first in self.nodes:
+            region = [first] if first in lowered else []
+            lowered.discard(first)
+            for node in region:
+                for tensor in (*node.inputs, *node.outputs):
+                    if tensor.dtype == types.FLOAT and tensor.producer and not tensor.stored:
+                        near = [other for other in (tensor.producer, *tensor.consumers) if other in lowered]
+                        near = [other for other in dict.fromkeys(near) if other.origin.scope == node.origin.scope]
+                        lowered.difference_update(near)
+                        region += near
+            if region:
+                yield region
+
+
+def _computes_in_float(node: Node) -> bool:
+    if node.bodies or node.kind in ("Constant", "Shape", "Size"):
+        return False
+    tensors = node.outputs if node.kind == "Cast" else (*node.inputs, *node.outputs)
+    return any(tensor.name and tensor.dtype == types.FLOAT for tensor in tensors)
+
+
+def _with_edges(graph: Graph) -> Iterator[Graph | Node]:
+    """Everything that has inputs and outputs."""
+    yield graph
+    for node in graph.walk():
+        yield node
+        yield from node.bodies.values()
