@@ -101,8 +101,9 @@ def _with_safer_forms(job: Job, first: Mended, failure: BuildResult) -> Built | 
     """Once more, with no plugin nodes, and the safest form of all that is suspect."""
     job = replace(job, options=replace(job.options, plugins="none"))
     mended, repaired = repair(job, cautious=True)
+    is_the_same = mended.model.proto.graph == first.model.proto.graph and not job.options.precision
     had_kernels = bool(first.plugin_nodes) and job.backend.has(PLUGINS)
-    if repaired.blockers or (mended.model.proto.graph == first.model.proto.graph and not had_kernels):
+    if repaired.blockers or (is_the_same and not had_kernels):
         return None
     job.options.progress("Building again with safer forms")
     result = attempts.attempt(job, repaired.model, mended, job.engine, kernels=False)

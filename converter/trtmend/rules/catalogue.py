@@ -21,6 +21,7 @@ from trtmend.rules import (
 from trtmend.rules.branch import fitting, native, prove, select, sink
 from trtmend.rules.loops import collecting, trips, unrolling
 from trtmend.rules.operators.folding import fold_constant_node
+from trtmend.rules.precision.recurrent import mask_after_recurrence
 from trtmend.rules.resize.gathers import resize_by_gathers
 from trtmend.rules.resize.native import resize_natively
 
@@ -33,6 +34,7 @@ RULES: tuple[Rule, ...] = (
     *data_sizes.RULES,
     *transformers.RULES,
     *misread.RULES,
+    mask_after_recurrence,
     # If: prove it, else keep it native, else select.
     prove.prove_condition,
     prove.drop_invalid_branch,
