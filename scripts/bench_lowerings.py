@@ -159,7 +159,7 @@ def compare(benchmark: Benchmark, times: int) -> tuple[Cost, Cost]:
     sizes = benchmark.sizes(times)
     models = models_of(benchmark, sizes)
     feed = feed_of(models[0], sizes, benchmark.index_limit)
-    with multiprocessing.get_context("fork").Pool(1, maxtasksperchild=1) as pool:
+    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
         (own, expected), (lowered, actual) = (pool.apply(measure, (model, feed)) for model in models)
     for wanted, found in zip(expected, actual, strict=True):
         np.testing.assert_allclose(found.astype(float), wanted, atol=1 if wanted.dtype == np.uint8 else 1e-3)

@@ -50,7 +50,7 @@ def top_k(g: Writer) -> None:
 def scatter(g: Writer) -> None:
     reduction, dtype = g.pick("add", "mul", "max", "min"), g.pick(np.float32, np.float32, np.int32, np.int64, np.uint8)
     values = (0.9, 1.1) if dtype == np.float32 else [1] * 30 + [2, 3] if reduction == "mul" else (0, 100)
-    places, count, width = g.rng.randint(1, 9), g.pick(_size(g, 0, 12), _size(g, 0, 300), 5000), _size(g, 1, 3)
+    places, count, width = g.pick(1, 2, 9, 3000), _size(g, 0, g.pick(12, 300, 9000)), _size(g, 1, 3)
     g.tolerance = 1e-3
     data = g.input(dtype, [places, width], values)
     kind = g.pick("rows", "tuples", "elements", "expanded", "constant")

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from trtmend.analysis.shapes import TO_THE_END
 from trtmend.model import types
 from trtmend.model.dims import Dim
 from trtmend.rewriting.builder import Builder, Value
 from trtmend.rewriting.exits import Declined
 from trtmend.rewriting.rule import Site
-
-_TO_THE_END = (1 << 31) - 1
 
 
 def bound_of(site: Site, size: Dim, what: str) -> int:
@@ -36,14 +35,19 @@ def padded_to(b: Builder, x: Value, axis: int, length: Value, fill: float = 0) -
     return x if missing.constant == 0 else b.pad(x, axis, 0, missing, fill)
 
 
-def every(b: Builder, x: Value, start: Value | int, end: Value | int, step: int, axis: int) -> Value:
-    return b.op("Slice", x, b.vector([start]), b.vector([end]), [axis], [step])
+def every(b: Builder, x: Value, start: int, end: Value, step: int, axis: int) -> Value:
+    if (start, step) == (0, 1) and end.constant is not None and int(end.constant) == x.shape[axis]:
+        return x
+    return b.op("Slice", x, [start], b.vector([end]), [axis], [step])
 
 
 def delayed(b: Builder, x: Value, axis: int, distance: int, fill: float) -> Value:
     """Moved along the axis, towards its start if the distance is negative, with `fill` in the gap."""
-    padded = b.pad(x, axis, max(distance, 0), max(-distance, 0), fill)
-    return b.slice(padded, -distance, _TO_THE_END, axis) if distance < 0 else b.slice(padded, 0, -distance, axis)
+    length = b.dim(x, axis)
+    gap = b.minimum(length, abs(distance)) if abs(distance) > 1 else 1
+    if distance < 0:
+        return b.slice(b.pad(x, axis, 0, gap, fill), gap, length + gap, axis)
+    return b.slice(b.pad(x, axis, gap, 0, fill), 0, length, axis)
 
 
 def stored(b: Builder, x: Value) -> Value:
@@ -57,7 +61,12 @@ def stored(b: Builder, x: Value) -> Value:
 def integer_sum(b: Builder, x: Value, axis: int) -> Value:
     """Exact, with wrap-around. ONNX Runtime's ReduceSum adds integers as doubles."""
     padded = x if isinstance(x.shape[axis], int) and x.shape[axis] else b.pad(x, axis, 0, 1)
-    return b.along("Squeeze", b.slice(b.op("CumSum", padded, axis), -1, _TO_THE_END, axis), [axis])
+    return b.along("Squeeze", b.slice(b.op("CumSum", padded, axis), -1, TO_THE_END, axis), [axis])
+
+
+def picked(b: Builder, rows: Value, positions: Value) -> Value:
+    """From each row, the elements at that row's positions."""
+    return b.op("GatherElements", rows, positions, axis=rows.rank - 1)
 
 
 def zeros(b: Builder, sizes: Sequence[Value | int], dtype: int) -> Value:

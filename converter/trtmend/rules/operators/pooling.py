@@ -6,13 +6,13 @@ import math
 
 from trtmend.legality.operators import UNSUPPORTED_FORM
 from trtmend.legality.operators.forms import MAX_WINDOW
-from trtmend.model import dims, types
+from trtmend.model import types
 from trtmend.model.graph import Node
 from trtmend.rewriting.builder import Builder, Value
 from trtmend.rewriting.exits import Declined
 from trtmend.rewriting.lowering import lowering
 from trtmend.rewriting.rule import Outcome, Replacement, Site, rule
-from trtmend.rules.operators.common import bound_of, ceil_div, column, every, zeros
+from trtmend.rules.operators.common import ceil_div, column, every, zeros
 from trtmend.rules.operators.scatter import scattered_rows
 from trtmend.rules.operators.windows import Windows, steps_of, windows_of
 
@@ -131,6 +131,5 @@ def unpool_by_scatter(
     targets, values = b.reshape(indices, [count]), b.reshape(x, [count])
     if all(taps <= step for taps, step in zip(kernel_shape, strides, strict=True)):
         return b.reshape(b.op("ScatterND", zeros(b, [places], x.dtype), column(b, targets), values), shape)
-    most = bound_of(site, dims.product(x.shape), "the size of its input")
     table = zeros(b, [places, 1], x.dtype)
-    return b.reshape(scattered_rows(b, table, targets, column(b, values), "none", most), shape)
+    return b.reshape(scattered_rows(site, table, targets, column(b, values), "none"), shape)

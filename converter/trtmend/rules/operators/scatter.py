@@ -12,14 +12,15 @@ import numpy as np
 
 from trtmend.analysis.traits import ELEMENTWISE
 from trtmend.legality.operators import UNSUPPORTED_FORM
-from trtmend.model import dims, types
+from trtmend.legality.operators.forms import MAX_TOP_K
+from trtmend.model import types
+from trtmend.model.dims import Dim
 from trtmend.model.graph import Tensor
 from trtmend.rewriting.builder import Builder, Value
 from trtmend.rewriting.exits import Declined
 from trtmend.rewriting.lowering import lowering
 from trtmend.rewriting.rule import Site
 from trtmend.rules.operators.common import (
-    bound_of,
     ceil_div,
     column,
     delayed,
@@ -30,10 +31,11 @@ from trtmend.rules.operators.common import (
     stored,
     zeros,
 )
-from trtmend.rules.operators.sorting import descending_order
+from trtmend.rules.operators.counting import digits_for, rising_order
 
 Combine = Callable[[Value, Value], Value]
 
+MAX_LENGTH = (1 << 31) - 1  # of an axis in TensorRT
 HALVINGS = 4  # rounds of pairing, which leave the doubling a sixteenth of the rows
 SHORT_RUN = 64  # up to here doubling alone is as cheap
 _COMBINE: dict[str, Combine] = {
@@ -59,8 +61,7 @@ def scatter_slices_by_sorting(
     tuples = b.reshape(indices.cast(types.INT64), [count, depth])
     targets = b.full([count], 0, types.INT64) if depth == 0 else _offset(b, _columns(b, tuples, depth), sizes[:depth])
     table = b.reshape(data, [b.product(sizes[:depth]), width])
-    most = bound_of(site, dims.product(indices.shape[:-1]), "the number of its indices")
-    return b.reshape(scattered_rows(b, table, targets, b.reshape(updates, [count, width]), reduction, most), sizes)
+    return b.reshape(scattered_rows(site, table, targets, b.reshape(updates, [count, width]), reduction), sizes)
 
 
 @lowering("ScatterElements", fixes=[UNSUPPORTED_FORM], action=_ACTION)
@@ -79,7 +80,6 @@ def scatter_elements_by_sorting(
     ]
     indexed = [other for other in range(data.rank) if other not in carried]
     order, split = indexed + carried, len(indexed)
-    most = bound_of(site, dims.product(indices.shape[other] for other in indexed), "the number of its indices")
     data, indices, updates = (b.transpose(x, order) for x in (data, indices.cast(types.INT64), updates))
     sizes, counts = b.dims(data), b.dims(indices)[:split]
     first = _first_of_rows(b, indices, split) if carried else indices
@@ -90,7 +90,7 @@ def scatter_elements_by_sorting(
     count, width = b.product(counts), b.product(sizes[split:])
     targets = b.reshape(_offset(b, subscripts, sizes[:split]), [count])
     table = b.reshape(data, [b.product(sizes[:split]), width])
-    result = b.reshape(scattered_rows(b, table, targets, b.reshape(updates, [count, width]), reduction, most), sizes)
+    result = b.reshape(scattered_rows(site, table, targets, b.reshape(updates, [count, width]), reduction), sizes)
     return b.transpose(result, [order.index(other) for other in range(data.rank)])
 
 
@@ -130,16 +130,16 @@ def _offset(b: Builder, subscripts: Sequence[Value], sizes: Sequence[Value]) -> 
     return offset
 
 
-def scattered_rows(b: Builder, table: Value, targets: Value, updates: Value, reduction: str, most: int) -> Value:
-    """Each row of `updates`, of which there are at most `most`, is combined into the row of `table` that it targets."""
+def scattered_rows(site: Site, table: Value, targets: Value, updates: Value, reduction: str) -> Value:
+    """Each row of `updates` is combined into the row of `table` that it targets."""
     if reduction not in (*_COMBINE, "mean"):
         raise Declined(f"the standard has no reduction '{reduction}'")
     if table.dtype == types.UINT64 and reduction in ("max", "min", "mean"):
         raise Declined(f"no form of '{reduction}' is known for uint64")
-    runs = _Runs(b, targets, b.dim(table, 0), most)
+    runs = _Runs(site, targets, table)
     start, rows = in_computing_type(table), in_computing_type(updates)
     if reduction == "mean":
-        return _mean(b, runs, start, rows).cast(table.dtype)
+        return _mean(site.b, runs, start, rows).cast(table.dtype)
     combine = _COMBINE[_ON_BOOL.get(reduction, reduction) if table.dtype == types.BOOL else reduction]
     return runs.reduce(start, rows, combine).cast(table.dtype)
 
@@ -156,21 +156,29 @@ def _mean(b: Builder, runs: _Runs, start: Value, rows: Value) -> Value:
     return floor_div(high, count) * base + (high % count * base + low) / count
 
 
+def _bound(site: Site, size: Dim) -> int:
+    bound = site.ranges.most(size)
+    return MAX_LENGTH if bound is None else min(bound, MAX_LENGTH)
+
+
 class _Runs:
     """The updates in the order of their targets, with spare ones at the end that target a spare row."""
 
-    def __init__(self, b: Builder, targets: Value, places: Value, most: int) -> None:
-        known = targets.constant
+    def __init__(self, site: Site, targets: Value, table: Value) -> None:
+        b, known = site.b, targets.constant
+        most, largest = (_bound(site, x.shape[0]) for x in (targets, table))
         self.b, self.longest = b, most if known is None else int(np.unique(known, return_counts=True)[1].max(initial=0))
         self.halvings = HALVINGS if self.longest > SHORT_RUN else 0
-        multiple = 1 << self.halvings
-        self.count = ceil_div(b.dim(targets, 0) + 1, multiple) * multiple
-        spare = b.expand(places, [self.count - b.dim(targets, 0)])
-        targets = b.concat([targets, spare])
-        if targets.constant is None:
-            self.order = b.along("Squeeze", descending_order(b, b.unsqueeze(-targets, 0), most + multiple), [0])
-        else:
+        is_short = known is not None or most < MAX_TOP_K
+        multiple = 1 << self.halvings if is_short else digits_for(largest)[1]
+        places, self.count = b.dim(table, 0), ceil_div(b.dim(targets, 0) + 1, multiple) * multiple
+        targets = b.concat([targets, b.expand(places, [self.count - b.dim(targets, 0)])])
+        if targets.constant is not None:
             self.order = b.constant(np.argsort(targets.constant, kind="stable"), types.INT64)
+        elif is_short:
+            self.order = b.ops("TopK", 2, -targets, b.vector([self.count]))[1]
+        else:
+            self.order = rising_order(b, targets, largest)
         self.targets = _rows(b, targets, self.order)
         # For each place, the position after the end of its run; 0 if it has none.
         ends_run = ~b.equal(self.targets, delayed(b, self.targets, 0, -1, -1))

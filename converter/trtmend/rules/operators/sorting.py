@@ -11,7 +11,7 @@ import numpy as np
 from trtmend.legality.operators.forms import MAX_TOP_K
 from trtmend.model import types
 from trtmend.rewriting.builder import Builder, Value
-from trtmend.rules.operators.common import ceil_div, column, padded_to
+from trtmend.rules.operators.common import ceil_div, column, padded_to, picked
 
 PIECE = 32
 
@@ -31,11 +31,6 @@ def descending_order(b: Builder, keys: Value, longest: int) -> Value:
         keys, order = _merged(b, b.reshape(keys, pairs), b.reshape(order, pairs), width, -(-longest // runs) + PIECE)
         runs, width = runs // 2, width * 2
     return b.slice(b.reshape(order, [rows, width]), 0, length, 1)
-
-
-def picked(b: Builder, rows: Value, positions: Value) -> Value:
-    """From each row, the elements at that row's positions."""
-    return b.op("GatherElements", rows, positions, axis=rows.rank - 1)
 
 
 def _top(b: Builder, keys: Value, count: Value | int) -> list[Value]:

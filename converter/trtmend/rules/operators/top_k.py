@@ -12,9 +12,9 @@ from trtmend.rewriting.builder import Builder, Value
 from trtmend.rewriting.exits import Declined
 from trtmend.rewriting.lowering import lowering
 from trtmend.rewriting.rule import Site
-from trtmend.rules.operators.common import ceil_div, column, in_computing_type, padded_to, zeros
+from trtmend.rules.operators.common import ceil_div, column, in_computing_type, padded_to, picked, zeros
 from trtmend.rules.operators.float_bits import magnitude_bits
-from trtmend.rules.operators.sorting import descending_order, picked
+from trtmend.rules.operators.sorting import descending_order
 
 MIN_GROUP = 3  # smaller groups save less than the second selection costs
 
