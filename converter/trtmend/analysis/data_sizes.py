@@ -97,8 +97,8 @@ class DataSizes:
         if has(node, Trait.DATA_SIZED):
             if all(tensor.shape is not None for tensor in node.inputs[:2]):
                 self._of_data_sized(node, node.inputs[0].shape or ())
-        elif roots := sizing_data(node):
-            self._of_shape_operands(node, roots[0])
+        elif roots := sizing_data(node) or [x for x in shape_operands(node) if x.sources and not values_behind(x)]:
+            self._of_shape_operands(node, roots[0])  # the latter follow from other sizes from data
 
     def follow_values(self, node: Node) -> None:
         """A count of a mask is that size; and a tensor of sizes depends on just the data that define them."""

@@ -19,7 +19,7 @@ from trtmend.rewriting.rule import Outcome, Site, rule
 from trtmend.rules.branch.guards import replay_guarded
 from trtmend.rules.branch.native import is_taken
 from trtmend.rules.branch.prove import keep_only
-from trtmend.rules.loops import unroll_loop
+from trtmend.rules.loops.unrolling import unroll_loop
 
 _TAKE_EMPTY_TENSORS = ELEMENTWISE | {
     "Constant", "Shape", "Size", "Squeeze", "Unsqueeze", "Transpose", "Slice", "Split", "Concat", "Gather", "ReduceMax",

@@ -12,6 +12,7 @@ import numpy as np
 from trtmend.model import types
 from trtmend.rewriting.builder import Builder, Value
 from trtmend.rewriting.lowering import lowering
+from trtmend.rules.data_sizes.windows import over_window
 
 MAX_UNROLLED_RATIO = 2  # samples along each side of a bin
 _NEUTRAL = {"avg": 0.0, "max": -np.inf}
@@ -38,16 +39,10 @@ def _both(b: Builder, rows: Value, columns: Value) -> Value:
     return b.unsqueeze(rows, 2) & b.unsqueeze(columns, 1)
 
 
-def _over_window(b: Builder, down: Value, across: Value, start: Value, add: Callable[..., Value]) -> Value:
-    """`add(total, i, j)` for i and j up to the largest of `down` and `across`. Its shapes depend on no value."""
+def _over_bins(b: Builder, down: Value, across: Value, start: Value, add: Callable[..., Value]) -> Value:
+    """`total = add(total, i, j)` over the largest bin."""
     rows, columns = (b.op("ReduceMax", b.pad(b.reshape(n, [-1]), 0, 0, 1), keepdims=0) for n in (down, across))
-
-    def step(_: Value, total: Value, i: Value, j: Value) -> list[Value]:
-        goes_right = j + 1 < columns
-        next_i = b.where(goes_right, i, i + 1)
-        return [next_i < rows, add(total, i, j), next_i, b.where(goes_right, j + 1, 0.0)]
-
-    return b.loop(None, b.constant(True), [start, b.constant(0.0), b.constant(0.0)], step)[0]
+    return over_window(b, rows, columns, [start], lambda i, j, total: [add(total, i, j)])[0]
 
 
 @dataclass(frozen=True)
@@ -120,7 +115,7 @@ def roi_align(
         total = functools.reduce(lambda total, place: add(total, *place), others, add(None, *first))
     else:
         sizes = [b.dim(rois, 0), output_height, output_width, pixels.channels]
-        total = _over_window(b, down.samples, across.samples, b.full(sizes, _NEUTRAL[mode], types.FLOAT), add)
+        total = _over_bins(b, down.samples, across.samples, b.full(sizes, _NEUTRAL[mode], types.FLOAT), add)
     count = down.samples * across.samples
     count = b.unsqueeze(count, 2, 3) if count.rank else count
     if mode == "avg":
@@ -151,7 +146,7 @@ def max_roi_pool(b: Builder, x: Value, rois: Value, *, pooled_shape: list[int], 
         return b.maximum(total, pixels.at(y + i, x0 + j, _both(b, heights > i, widths > j)))
 
     start = b.full([b.dim(rois, 0), *pooled_shape, pixels.channels], float(np.finfo(np.float32).min), types.FLOAT)
-    largest = _over_window(b, heights, widths, start, add)
+    largest = _over_bins(b, heights, widths, start, add)
     pooled = b.where(b.unsqueeze(_both(b, heights > 0, widths > 0), 3), largest, 0.0)
     return b.transpose(pooled, [0, 3, 1, 2]).cast(x.dtype)
 

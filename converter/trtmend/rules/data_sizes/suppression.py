@@ -71,7 +71,7 @@ def suppress_in_a_loop(
     total = b.product([batches, classes, slots])
     picks, is_picked = b.reshape(picks, [total]), b.reshape(is_picked, [total])
     if scores.shape[:2] == (1, 1) and not site.context.backend.has(DATA_SIZED_LAYERS):
-        rows = b.pad(b.unsqueeze(picks - 1, 1), 1, 2, 0)
+        rows = b.unsqueeze(picks - 1, 1) * [0, 0, 1]
         return b.slice(rows, 0, count_true(b, is_picked))
     found = true_positions(b, is_picked)
     groups = coordinates(b, found / slots, [batches, classes])

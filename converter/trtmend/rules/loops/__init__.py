@@ -1,1 +1,0 @@
-from trtmend.rules.loops.unrolling import unroll_loop as unroll_loop
