@@ -7,7 +7,7 @@ import tempfile
 import threading
 import traceback
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -28,6 +28,7 @@ from trtmend.options import Options
 from trtmend.pipeline.mend import mend
 
 SECONDS_TO_RUN = 10
+_LOG_PREFIX = re.compile(r"\[[\d/: -]+\] \[TRT\] \[E\]|IBuilder::\w+:|Error Code \d+:|Internal Error:?")
 _ONNXRUNTIME_NOISE = re.compile(
     r"\[ONNXRuntimeError\] : \d+ : \w+ :|Non-zero status code returned while running"
     r"|node\. Name:|Status Message|/onnxruntime_src\S+"
@@ -47,6 +48,7 @@ class Checks:
     backend: Backend = RTX
     network: bool = False
     build: bool = False
+    cautious: bool = False  # the safer forms that trtmend falls back on when a build fails
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,7 @@ def judge(sample: Sample, checks: Checks) -> Verdict:
         for point in ("min", "opt", "max")
     }
     try:
-        mended = mend(original, Options.of(ranges | sample.options), checks.backend)
+        mended = mend(original, Options.of(ranges | sample.options), checks.backend, checks.cautious)
     except Exception as error:
         place = traceback.extract_tb(error.__traceback__)[-1]
         return Verdict(CRASHES, f"{error!r} at {Path(place.filename).name}:{place.lineno}")
@@ -84,7 +86,10 @@ def judge(sample: Sample, checks: Checks) -> Verdict:
             return Verdict(DIFFERS, f"the original runs at min, opt and max, but: {blockers[0].cause}")
         return Verdict(REFUSED, IMPOSSIBLE_RANGE.name)
     if checks.build and (refusal := stock_refusal(rewritten, sample.shapes)):
-        return Verdict(UNFORESEEN, refusal, None, rewritten)
+        second = None if checks.cautious else judge(sample, replace(checks, cautious=True))
+        if second and second.kind not in (REFUSED, UNFORESEEN):
+            return second
+        return Verdict(UNFORESEEN, _LOG_PREFIX.sub("", refusal), None, rewritten)
     if checks.network and (verdict := _judge_network(sample, reference, rewritten)):
         return verdict
     return Verdict(EQUAL if is_changed else UNCHANGED, rewritten=rewritten)

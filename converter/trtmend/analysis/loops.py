@@ -5,12 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from trtmend.analysis.conditionals import as_number, branch_result, unwrapped, ways_to
-from trtmend.analysis.values import single_element
+from trtmend.analysis.ranges import Ranges
+from trtmend.analysis.values import integers, single_element
 from trtmend.model import dims, types
 from trtmend.model.dims import Atom, Dim
 from trtmend.model.graph import Graph, Node, Tensor
 
 NO_LIMIT = (1 << 31) - 1  # TensorRT's parser reads a constant trip count from this on as none
+MAX_WINDOW = 1 << 16
 
 
 def has_limit(loop: Node) -> bool:
@@ -76,6 +78,36 @@ def trip_bound(loop: Node) -> TripBound | None:
     return None
 
 
+def window_of(node: Node, loop: Node, ranges: Ranges) -> tuple[int, int] | None:
+    """The axis and width of a Slice that moves with a counter of the Loop, if it is proved to stay within its axis."""
+    axes, shape = integers(node, 3), node.inputs[0].shape
+    if node.kind != "Slice" or shape is None or node.inputs[1].static_shape != (1,):
+        return None
+    if (node.input(3) and axes is None) or (node.input(4) and integers(node, 4) != [1]):
+        return None
+    counters, [axis] = _Counters(loop, GoingOn(loop.bodies["body"])), axes or [0]
+    start, end = (counters.number(x, goes_on=False) for x in node.inputs[1:3])
+    course, width = counters.course(start), end - start
+    if course is None or not isinstance(width, int) or not 0 < width <= MAX_WINDOW:
+        return None
+    bound = trip_bound(loop)
+    for trips in (single_element(loop.input(0)), *([bound.most] if bound else [])):
+        starts = (course[0], course[0] + (trips - 1) * course[1])
+        low, high = starts if course[1] >= 0 else starts[::-1]
+        if ranges.at_least(low, 0) and ranges.at_least(shape[axis], high + width):
+            return axis, width
+    return None
+
+
+def varying_tensors(body: Graph) -> set[Tensor]:
+    """Those whose values follow from the values that each iteration is given."""
+    varying = set(body.inputs)
+    for node in body.walk():
+        if node.kind not in ("Shape", "Size") and not varying.isdisjoint(node.reads()):
+            varying.update(tensor for tensor in node.outputs if not tensor.is_constant)
+    return varying
+
+
 class _Counters:
     """The integers of a body, as formulas of what it is given."""
 
@@ -88,9 +120,9 @@ class _Counters:
         for start, before, after in zip(loop.inputs[2:], body.inputs[2:], body.outputs[1:], strict=False):
             symbol, after = self._symbols[before], going_on.resolved(after)
             if before.is_sequence and start.producer and start.producer.kind in ("SequenceConstruct", "SequenceEmpty"):
-                self._courses[symbol] = (len(start.producer.inputs), self._number(after) - symbol)
+                self._courses[symbol] = (len(start.producer.inputs), self.number(after) - symbol)
             elif before.dtype in (types.INT32, types.INT64) and before.static_shape in ((), (1,)):
-                self._courses[symbol] = (self._outside(start), self._number(after) - symbol)
+                self._courses[symbol] = (self._outside(start), self.number(after) - symbol)
             for first, old, new in zip(start.shape or (), before.shape or (), after.shape or (), strict=False):
                 if first != old:
                     self._courses[old] = (first, new - old)
@@ -105,9 +137,9 @@ class _Counters:
             self.outer[number := dims.unknown("value")] = tensor
         return number
 
-    def _number(self, tensor: Tensor) -> Dim:
+    def number(self, tensor: Tensor, goes_on: bool = True) -> Dim:
         """The value of a single integer, or the length of a sequence."""
-        tensor = as_number(self._going_on.resolved(as_number(tensor)))
+        tensor = as_number(self._going_on.resolved(as_number(tensor)) if goes_on else tensor)
         node, number = tensor.producer, single_element(tensor)
         if tensor in self._symbols:
             return self._symbols[tensor]
@@ -116,12 +148,14 @@ class _Counters:
         if node is None or not dims.depends_on(number, "value") or not self._captured.isdisjoint(node.outputs):
             return number
         if node.kind == "SequenceLength":
-            return self._number(node.inputs[0])
+            return self.number(node.inputs[0], goes_on)
         if node.kind == "SequenceInsert":
-            return self._number(node.inputs[0]) + 1
+            return self.number(node.inputs[0], goes_on) + 1
         if node.kind in ("Add", "Sub") and tensor.dtype in (types.INT32, types.INT64):
-            left, right = map(self._number, node.inputs)
+            left, right = (self.number(x, goes_on) for x in node.inputs)
             return left + right if node.kind == "Add" else left - right
+        if node.kind == "Mul" and tensor.dtype in (types.INT32, types.INT64):
+            return dims.product(self.number(x, goes_on) for x in node.inputs)
         return number
 
     def margin(self, flag: Tensor, value: bool) -> Dim | None:
@@ -131,7 +165,7 @@ class _Counters:
             return None
         if node.inputs[0].dtype not in (types.INT32, types.INT64):
             return None
-        left, right = map(self._number, node.inputs)
+        left, right = map(self.number, node.inputs)
         margin = right - left if node.kind.startswith("Less") else left - right
         if node.kind.endswith("OrEqual"):
             margin += 1

@@ -5,9 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from trtmend.analysis.conditionals import deciding_inputs
-from trtmend.analysis.loops import NO_LIMIT, GoingOn, can_stop, has_limit, is_read, scan_outputs
-from trtmend.analysis.traits import Trait, has
+from trtmend.analysis.loops import (
+    NO_LIMIT,
+    GoingOn,
+    can_stop,
+    has_limit,
+    is_read,
+    scan_outputs,
+    varying_tensors,
+    window_of,
+)
+from trtmend.analysis.traits import Trait, has, shape_operands
 from trtmend.analysis.values import single_element
+from trtmend.legality.backend import DATA_SIZED_LAYERS
 from trtmend.legality.problem import Code, Context, Problem
 from trtmend.model import dims
 from trtmend.model.graph import Node
@@ -19,6 +29,8 @@ LOOP_CONDITION = Code("loop-condition")
 LOOP_LIMIT = Code("loop-limit")
 LOOP_COUNT = Code("loop-count")
 LOOP_EARLY_END = Code("loop-early-end")
+LOOP_WINDOW = Code("loop-window")
+LOOP_SIZE = Code("loop-size")
 SCAN_FORM = Code("scan-form")
 
 CLAMPED = Mark("a Loop whose trip count lies between 0 and the largest int32")
@@ -31,6 +43,12 @@ def problems(node: Node, context: Context) -> Iterator[Problem]:
     elif node.op == "Loop" and _carries_a_changing_shape(node):
         cause = "a tensor that the Loop carries changes shape between iterations"
         yield Problem(LOOP_SHAPE, cause, _how_to_bound(node))
+    elif node.op == "Loop" and (culprit := _sized_by_iteration(node, context)):
+        cause = f"TensorRT-RTX cannot let a size follow the iterations, as {culprit.op} '{culprit.origin.name}' does"
+        advice = "Index with Gather in place of that, or give the Loop a small, fixed trip count."
+        yield Problem(LOOP_SIZE, cause, advice, standard_accepts=True)
+    elif node.op == "Slice" and _is_window(node, context):
+        yield Problem(LOOP_WINDOW, "TensorRT-RTX cannot move a Slice with the counter of a Loop", standard_accepts=True)
     elif node.op == "Loop":
         yield from _condition_problems(node)
         yield from _trip_problems(node, context)
@@ -39,6 +57,24 @@ def problems(node: Node, context: Context) -> Iterator[Problem]:
             yield Problem(SCAN_FORM, "TensorRT's parser needs a Scan to carry a state")
         elif min([0, *node.attrs.get("scan_input_axes", ()), *node.attrs.get("scan_output_axes", ())]) < 0:
             yield Problem(SCAN_FORM, "TensorRT's parser does not take a Scan's axes counted from the end")
+
+
+def _is_window(node: Node, context: Context) -> bool:
+    loops = [outer for outer in context.enclosing if outer.kind == "Loop"]
+    if not loops or context.backend.has(DATA_SIZED_LAYERS) or all(x.is_constant for x in shape_operands(node)):
+        return False
+    return node.inputs[1] in varying_tensors(loops[-1].bodies["body"]) and bool(
+        window_of(node, loops[-1], context.ranges)
+    )
+
+
+def _sized_by_iteration(loop: Node, context: Context) -> Node | None:
+    if context.backend.has(DATA_SIZED_LAYERS):
+        return None
+    body = loop.bodies["body"]
+    varying = varying_tensors(body)
+    sized = (node for node in body.walk() if not varying.isdisjoint(shape_operands(node)))
+    return next((node for node in sized if node.kind != "Slice" or not window_of(node, loop, context.ranges)), None)
 
 
 def _carries_a_changing_shape(node: Node) -> bool:

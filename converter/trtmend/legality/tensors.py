@@ -14,6 +14,7 @@ from trtmend.model.marks import BRIDGE
 DOUBLE = Code("double")
 NARROW_TYPE = Code("narrow-type")
 HIGH_RANK = Code("high-rank")
+INT8_OPERAND = Code("int8-operand")
 FLOAT8_CAST = Code("float8-cast")
 
 FLOAT8 = frozenset(map(types.from_name, ("float8e4m3fn", "float8e4m3fnuz", "float8e5m2", "float8e5m2fnuz")))
@@ -37,6 +38,8 @@ def problems(node: Node, context: Context) -> Iterator[Problem]:
     if node.op == "Cast" and _is_float8_cast(node):
         advice = "Use QuantizeLinear and DequantizeLinear for 8-bit floats."
         yield Problem(FLOAT8_CAST, "TensorRT makes an 8-bit float only by quantising, not by a Cast", advice)
+    if cause := _int8_refusal(node):
+        yield Problem(INT8_OPERAND, cause, "Cast to int32 before this operator.")
     tensors = [*node.inputs, *node.outputs]
     for body in node.bodies.values():
         tensors += [t for t in body.captures() if not t.is_constant and not (t.producer and BRIDGE in t.producer.marks)]
@@ -51,6 +54,16 @@ def problems(node: Node, context: Context) -> Iterator[Problem]:
     rank = max((tensor.rank or 0 for tensor in tensors), default=0)
     if rank > MAX_RANK:
         yield Problem(HIGH_RANK, f"a tensor has rank {rank}, above TensorRT's {MAX_RANK}", "Merge axes in the model.")
+
+
+def _int8_refusal(node: Node) -> str:
+    operands = [tensor for tensor in node.inputs if tensor.dtype == types.INT8]
+    if operands and node.op in ("Clip", "Mod", "MaxPool"):
+        return f"TensorRT's {node.op} takes no int8"
+    computes = has(node, Trait.WRAPS, Trait.ORDERS, Trait.SIGNED, Trait.COMPARES)
+    if computes and any(tensor.is_constant for tensor in operands):
+        return "TensorRT takes an int8 constant only as quantised weights"
+    return ""
 
 
 def _is_float8_cast(node: Node) -> bool:

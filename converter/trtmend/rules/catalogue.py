@@ -19,7 +19,7 @@ from trtmend.rules import (
     transformers,
 )
 from trtmend.rules.branch import fitting, native, prove, select, sink
-from trtmend.rules.loops import collecting, trips, unrolling
+from trtmend.rules.loops import collecting, trips, unrolling, windows
 from trtmend.rules.operators.folding import fold_constant_node
 from trtmend.rules.precision.recurrent import mask_after_recurrence
 from trtmend.rules.resize.gathers import resize_by_gathers
@@ -56,6 +56,7 @@ RULES: tuple[Rule, ...] = (
     trips.count_trips,
     collecting.merge_equal_states,
     unrolling.unroll_loop,
+    collecting.carry_last_piece,
     collecting.collect_appended,
     unrolling.unroll_to_the_bound,
     trips.give_condition,
@@ -63,6 +64,7 @@ RULES: tuple[Rule, ...] = (
     trips.clamp_trips,
     trips.cut_scan_outputs,
     trips.respell_scan,
+    windows.gather_by_counter,
     sequences.split_into_items,
     sequences.edit_items,
     sequences.pick_item,
@@ -79,6 +81,7 @@ RULES: tuple[Rule, ...] = (
     narrow.cast_between_carriers,
     narrow.carry_through_subgraphs,
     narrow.compute_in_carriers,
+    narrow.compute_int8_in_int32,
     high_rank.reshape_from_source,
     high_rank.shape_from_sizes,
     high_rank.broadcast_merged,

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from trtmend.analysis.traits import Trait, has
-from trtmend.legality.tensors import DOUBLE, NARROW_TYPE
+from trtmend.legality.tensors import DOUBLE, INT8_OPERAND, NARROW_TYPE
 from trtmend.model import types
 from trtmend.model.graph import Graph, Node, Tensor
 from trtmend.model.storage import Stored
@@ -21,6 +21,8 @@ CODES = (NARROW_TYPE, DOUBLE)
 _ACTION = "computed in int32 or int64, with the same wrap-around"
 _LOSSY = "computed in float, which is not exact: it assumes that 7 digits and magnitudes up to 3e38 are enough"
 _SIGN_BIT = -(1 << 63)
+_READ_THE_SIGN = ("Div", "Mod", "Pow", "Abs", "Sign")
+_SUMS_OF_PRODUCTS = ("Gemm", "Einsum", "PRelu", "ReduceL1", "ReduceSumSquare")
 
 
 def _replacement(node: Node, results: Sequence[Value]) -> Replacement:
@@ -48,7 +50,7 @@ def cast_between_carriers(site: Site) -> Outcome:
         raise Declined
     x, carrier = widened(source), types.CARRIERS.get(dtype, dtype)
     if source.dtype == types.UINT64 and dtype in types.FLOATS:
-        x = x.cast(types.FLOAT) + b.where(x < 0, b.constant(2.0**64, types.FLOAT), 0)
+        x = _unsigned_as_float(x)
     elif x.dtype in types.FLOATS and dtype == types.UINT64:
         x = x.cast(types.FLOAT)
         x = b.where(x < 2.0**63, x, x - 2.0**64)
@@ -104,15 +106,12 @@ def compute_in_carriers(site: Site) -> Outcome:
     if follows_from_sizes(node):
         raise Declined
     inputs = [widened(value) for value in site.inputs]
-    if node.op == "MaxPool" and integers:
-        pooled, *indices = b.like(node, [inputs[0].cast(types.FLOAT)])
-        return [narrowed(pooled.cast(inputs[0].dtype), node.outputs[0].dtype), *indices]
-    if types.UINT64 in integers and (has(node, Trait.ORDERS) or node.op in ("Div", "Mod")):
+    if integers and node.op == "MaxPool":  # which ONNX has in no wider integer type
+        results = b.like(node, [inputs[0].cast(types.FLOAT)])
+        return [narrowed(results[0].cast(inputs[0].dtype), node.outputs[0].dtype), *results[1:]]
+    if types.UINT64 in integers and (has(node, Trait.ORDERS) or node.op in _READ_THE_SIGN):
         return _unsigned_64(site, inputs)
-    is_exact = has(node, Trait.SAME_WHEN_WIDER, Trait.WRAPS, Trait.ORDERS) or (
-        has(node, Trait.SIGNED) and types.UINT64 not in integers
-    )
-    if integers and (not is_exact or node.attrs.get("reduction", "none") != "none"):
+    if integers and not _is_exact_when_wider(node, integers):
         raise Declined(f"no form of {node.op} is known that is exact in a wider integer type")
 
     changed: dict[str, Any] = {}
@@ -122,15 +121,47 @@ def compute_in_carriers(site: Site) -> Outcome:
         changed["value"] = widened(b.constant(fill.array)).tensor.stored
     if node.op == "Mod" and integers - {types.INT16}:
         changed["fmod"] = 0  # the same for unsigned operands, and exact
-    overflows = has(node, Trait.WRAPS) or (types.INT16 in integers and node.op in ("Div", "Abs"))
+    overflows = _wraps(node) or (types.INT16 in integers and node.op in ("Div", "Abs"))
     results = zip(b.like(node, inputs, **changed), node.outputs, strict=True)
     return _replacement(
         node, [narrowed(wrapped(new, old.dtype) if overflows else new, old.dtype) for new, old in results]
     )
 
 
+def _wraps(node: Node) -> bool:
+    return has(node, Trait.WRAPS) or node.op in _SUMS_OF_PRODUCTS or node.attrs.get("reduction") in ("add", "mul")
+
+
+def _is_exact_when_wider(node: Node, integers: set[int]) -> bool:
+    keeps_sign = types.UINT64 not in integers
+    if node.attrs.get("reduction") in ("min", "max") or has(node, Trait.SIGNED) or node.op in ("PRelu", "ReduceL1"):
+        return keeps_sign
+    return _wraps(node) or has(node, Trait.SAME_WHEN_WIDER, Trait.ORDERS, Trait.MOVES) or node.op == "Pow"
+
+
+@rule(fixes=[INT8_OPERAND], action="computed in int32, with the same wrap-around")
+def compute_int8_in_int32(site: Site) -> Outcome:
+    """op(a, b) = Cast(wrap(op(Cast(a, int32), Cast(b, int32))), int8)"""
+    b, node = site.b, site.node
+    wider = types.FLOAT if node.op == "MaxPool" else types.INT32
+    inputs = [x.cast(wider) if x.dtype == types.INT8 else x for x in site.inputs]
+    if node.op == "Mod" and node.attrs.get("fmod"):  # which TensorRT would compute in float
+        return (inputs[0] - inputs[0] / inputs[1] * inputs[1]).cast(types.INT8)
+    overflows = _wraps(node) or node.op in ("Div", "Abs")
+    return [
+        ((new + 128) % 256 - 128 if overflows else new).cast(types.INT8) if old.dtype == types.INT8 else new
+        for new, old in zip(b.like(node, inputs), node.outputs, strict=True)
+    ]
+
+
 def _unsigned_64(site: Site, inputs: list[Value]) -> list[Value]:
     b, node = site.b, site.node
+    if node.op == "Pow":
+        base, exponent = inputs
+        exponent = _unsigned_as_float(exponent) if base.dtype in types.FLOATS else exponent
+        return [narrowed(b.like(node, [base, exponent])[0], node.outputs[0].dtype)]
+    if node.op in ("Abs", "Sign"):
+        return [narrowed(inputs[0] if node.op == "Abs" else b.where(b.equal(inputs[0], 0), 0, 1), types.UINT64)]
     if node.op in ("Div", "Mod"):
         dividend, divisor = inputs
         quotient = _unsigned_quotient(b, dividend, divisor)
@@ -143,6 +174,10 @@ def _unsigned_64(site: Site, inputs: list[Value]) -> list[Value]:
         results = b.like(node, flipped)
     pairs = zip(results, node.outputs, strict=True)
     return [narrowed(new + _SIGN_BIT, old.dtype) if old.dtype == types.UINT64 else new for new, old in pairs]
+
+
+def _unsigned_as_float(bits: Value) -> Value:
+    return bits.cast(types.FLOAT) + bits.b.where(bits < 0, 2.0**64, 0.0)
 
 
 def _unsigned_quotient(b: Builder, dividend: Value, divisor: Value) -> Value:

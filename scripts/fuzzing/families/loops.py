@@ -42,6 +42,10 @@ class _Loop:
     def body(self, iteration: str, goes_on: str, state: str, count: str, whole: str) -> list[str]:
         g = self.g
         new = g.op("Sin", g.op("Add", g.op("Mul", state, 1.5), self.looked_back(whole)))
+        if g.chance(0.2):
+            start = g.along("Unsqueeze", g.pick(iteration, count), [0])
+            window = g.op("Slice", self.x, start, g.op("Add", start, g.pick(1, 1, 2)), [0])
+            new = g.op("Add", new, g.along("ReduceSum", window, [0]))
         is_end = g.op("Greater", g.op("ReduceMax", new, keepdims=0), 0.9)
 
         def rest() -> list[str]:

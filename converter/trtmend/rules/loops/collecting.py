@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from trtmend.analysis.conditionals import branch_name, branch_result, unwrapped
@@ -12,6 +13,7 @@ from trtmend.legality.control_flow import LOOP_SHAPE, SEQUENCE
 from trtmend.legality.shape_operands import decides_a_shape
 from trtmend.model import dims, types
 from trtmend.model.graph import Node, Tensor
+from trtmend.model.marks import Mark
 from trtmend.rewriting.builder import Value
 from trtmend.rewriting.exits import Declined
 from trtmend.rewriting.rule import Outcome, Replacement, Site, rule
@@ -21,6 +23,7 @@ from trtmend.rules.loops.trips import as_size
 from trtmend.rules.sequences import items_of, join_rows
 
 _MEASURES = ("Shape", "SequenceLength")
+_CARRIES_LAST = Mark("an append whose last piece the Loop carries too")
 
 
 @rule("Loop", fixes=[LOOP_SHAPE, SEQUENCE], action="what it carries twice is carried once", early=True)
@@ -46,6 +49,15 @@ class _Accumulator:
     position: int  # among the carried values
     append: Node
     branch: bool | None  # for an append behind a `break`: the branch of the If that it lies in
+    readers: list[Node]  # the other nodes that read it
+
+    @property
+    def before(self) -> Tensor:
+        return self.append.inputs[0]
+
+    @property
+    def after(self) -> Tensor:
+        return self.append.outputs[0]
 
     @property
     def piece(self) -> Tensor:
@@ -53,47 +65,42 @@ class _Accumulator:
 
     @property
     def axis(self) -> int:
-        return self.append.attrs["axis"] % (self.piece.rank or 1)
+        return self.append.attrs["axis"] % (self.before.rank or 1)
 
 
-def _accumulators(site: Site) -> list[_Accumulator]:
+def _accumulators(site: Site) -> Iterator[_Accumulator]:
     body = site.node.bodies["body"]
     going_on = GoingOn(body)
-    outside = frozenset().union(*(dims.symbols(dim) for tensor in site.node.reads() for dim in tensor.shape or ()))
-    found = []
     for position, (before, after) in enumerate(zip(body.inputs[2:], body.outputs[1:], strict=False)):
-        append, choice, branch, passed = going_on.resolved(after).producer, after.producer, None, None
+        append, choice = going_on.resolved(after).producer, after.producer
         if append is None or append.kind not in ("Concat", "SequenceInsert") or append.inputs[:-1] != [before]:
             continue
-        if choice and choice.kind == "If" and not after.consumers:
-            branch = going_on.value_of(choice.inputs[0])
-            taken, passed = branch_result(after, bool(branch)), branch_result(after, not branch)
-            if taken.producer is not append or taken.consumers or unwrapped(passed) is not before:
-                continue
-        elif choice is not append:
+        if len(after.exits) > 1:
             continue
-        accumulator = _Accumulator(position, append, branch)
-        shape, own = accumulator.piece.shape, (append, passed and passed.producer)
-        readers = [(reader, x) for x in (before, after) for reader in x.consumers if reader not in own]
-        is_steady = shape is not None and all(dims.symbols(dim) <= outside for dim in shape)
-        is_private = len(after.exits) == 1 and len(before.exits) == (passed is before)
-        if is_steady and is_private and all(_needs_little(site, accumulator, *pair) for pair in readers):
-            found.append(accumulator)
-    return found
+        if choice is append and not before.exits:
+            yield _Accumulator(position, append, None, _readers([before, after], [append]))
+        elif choice and choice.kind == "If" and not after.consumers:
+            branch = bool(going_on.value_of(choice.inputs[0]))
+            taken, passed = branch_result(after, branch), branch_result(after, not branch)
+            is_private = len(taken.exits) == len(passed.exits) == 1 and (passed is before or not before.exits)
+            if taken.producer is append and unwrapped(passed) is before and is_private:
+                yield _Accumulator(
+                    position, append, branch, _readers([before, taken, passed], [append, passed.producer])
+                )
 
 
-def _needs_little(site: Site, accumulator: _Accumulator, reader: Node, whole: Tensor) -> bool:
-    if reader.kind in _MEASURES:
-        return not reader.attrs and not decides_a_shape(reader.outputs[0])
-    if reader.kind == "SequenceAt":
-        start = site.node.inputs[2 + accumulator.position].producer
-        return integers(reader, 1) == [-1] and start is not None and start.kind == "SequenceConstruct"
-    if whole.is_sequence or reader.inputs[0] is not whole:
+def _readers(wholes: Sequence[Tensor], own: Sequence[Node | None]) -> list[Node]:
+    return list(dict.fromkeys(reader for whole in wholes for reader in whole.consumers if reader not in own))
+
+
+def _looks_back(site: Site, accumulator: _Accumulator, reader: Node) -> bool:
+    start = site.node.inputs[2 + accumulator.position]
+    if start.is_sequence:
+        has_items = start.producer is not None and start.producer.kind == "SequenceConstruct"
+        return has_items and reader.kind == "SequenceAt" and integers(reader, 1) == [-1]
+    if not start.shape or not site.ranges.at_least(start.shape[accumulator.axis], 1):
         return False
-    lengths = [
-        (x.shape or (0,))[accumulator.axis] for x in (accumulator.piece, site.node.inputs[2 + accumulator.position])
-    ]
-    return all(site.ranges.at_least(length, 1) for length in lengths) and _reads_last(reader, accumulator.axis)
+    return reader.inputs[0] in (accumulator.before, accumulator.after) and _reads_last(reader, accumulator.axis)
 
 
 def _reads_last(reader: Node, axis: int) -> bool:
@@ -112,6 +119,57 @@ def _reads_last(reader: Node, axis: int) -> bool:
     return not part.exits and all(later.inputs[0] is part and _reads_last(later, axis) for later in part.consumers)
 
 
+@rule("Loop", fixes=[LOOP_SHAPE, SEQUENCE], action="the last piece is carried by itself", early=True)
+def carry_last_piece(site: Site) -> Outcome:
+    """Loop(acc ← Concat(acc, f(acc[-1]))) = Loop(last ← f(last), acc ← Concat(acc, f(last)))"""
+    for accumulator in _accumulators(site):
+        readers = [reader for reader in accumulator.readers if _looks_back(site, accumulator, reader)]
+        if readers and _CARRIES_LAST not in accumulator.append.marks:
+            break
+    else:
+        raise Declined
+    b, loop, axis = site.b, LoopCopy(site), accumulator.append.attrs.get("axis", 0)
+    start, state = site.inputs[2 + accumulator.position], loop.states[accumulator.position]
+    append = loop.renamed[accumulator.after].inputs[0]
+    append.mark(_CARRIES_LAST)
+    is_list = start.tensor.is_sequence
+    last = loop.carry(items_of(start)[-1] if is_list else b.gather(start, [-1], axis))
+    newest = append.inputs[1]
+    if not is_list:
+        with loop.after(append):  # the piece may be empty
+            newest = b.gather(b.concat([b.value(last.before), b.value(newest)], axis), [-1], axis).tensor
+    last.after = (
+        newest if accumulator.branch is None else _exposed(state, accumulator.branch, newest, last.before, site)
+    )
+    for reader in (loop.renamed[old.outputs[0]].inputs[0] for old in readers):
+        seen = newest if reader.inputs[0].producer is append else last.before
+        if is_list:
+            loop.replace(reader.outputs[0], seen)
+        else:
+            reader.inputs[0] = seen
+    return Replacement(loop.finish())
+
+
+def _exposed(state: State, branch: bool, inner: Tensor, otherwise: Tensor, site: Site) -> Tensor:
+    """A further result of the If that holds the append."""
+    choice = state.after.inputs[0]
+    for side, result in ((branch, inner), (not branch, otherwise)):
+        body = choice.bodies[branch_name(side)]
+        body.set_outputs([*body.outputs, result])
+    choice.outputs.append(site.b.tensor("piece"))
+    return choice.outputs[-1]
+
+
+def _can_be_collected(site: Site, accumulator: _Accumulator) -> bool:
+    outside = frozenset().union(*(dims.symbols(dim) for tensor in site.node.reads() for dim in tensor.shape or ()))
+    shape = accumulator.piece.shape
+    return (
+        shape is not None
+        and all(dims.symbols(dim) <= outside for dim in shape)
+        and all(x.kind in _MEASURES and not x.attrs and not decides_a_shape(x.outputs[0]) for x in accumulator.readers)
+    )
+
+
 @rule(
     "Loop",
     fixes=[LOOP_SHAPE, SEQUENCE],
@@ -120,7 +178,7 @@ def _reads_last(reader: Node, axis: int) -> bool:
 )
 def collect_appended(site: Site) -> Outcome:
     """Loop(acc ← Concat(acc, f(i))) = Concat(acc₀, join(Loop(scan output f(i))))"""
-    b, accumulators = site.b, _accumulators(site)
+    b, accumulators = site.b, [each for each in _accumulators(site) if _can_be_collected(site, each)]
     if not accumulators:
         raise Declined("its iterations do more than append pieces of one shape")
     loop = LoopCopy(site)
@@ -143,63 +201,38 @@ def _collect(site: Site, loop: LoopCopy, accumulator: _Accumulator, state: State
     """The scan output of the pieces, and their count if the last iteration may add none."""
     b, rows, count = site.b, site.b.tensor("pieces"), None
     piece = loop.renamed.get(accumulator.piece, accumulator.piece)
-    append = loop.renamed[accumulator.append.outputs[0]].inputs[0]
+    if accumulator.readers:
+        _measure(site, loop, accumulator)
     if accumulator.branch is not None:
         choice, count = state.after.inputs[0], loop.carry(b.constant(0))
-        position, filler = choice.outputs.index(state.after), b.full(_piece_sizes(site, accumulator), 0, piece.dtype)
-        for side, result in ((accumulator.branch, piece), (not accumulator.branch, filler.tensor)):
-            branch = choice.bodies[branch_name(side)]
-            branch.set_outputs([result if at == position else x for at, x in enumerate(branch.outputs)])
-            branch.remove_unused()
-        b.inference.node(choice)
-        piece, state.after.declared = state.after, None
+        filler = b.full(_piece_sizes(site, accumulator), 0, piece.dtype).tensor
+        piece, position = _exposed(state, accumulator.branch, piece, filler, site), choice.outputs.index(state.after)
+        del choice.outputs[position]
+        for branch in choice.bodies.values():
+            branch.set_outputs([*branch.outputs[:position], *branch.outputs[position + 1 :]])
         with loop.inside():
             condition = b.scalar(b.value(choice.inputs[0]))
-            count.after = (
-                b.value(count.before) + (condition if accumulator.branch else ~condition).cast(types.INT64)
-            ).tensor
-    wholes = [state.before] if count else [state.before, state.after]
-    readers = [(reader, x is state.after) for x in wholes for reader in x.consumers if reader is not append]
-    _measure(site, loop, accumulator, [pair for pair in readers if pair[0].kind in _MEASURES])
-    _look_back(site, loop, accumulator, piece, [pair for pair in readers if pair[0].kind not in _MEASURES])
+            appends = condition if accumulator.branch else ~condition
+            count.after = (b.value(count.before) + appends.cast(types.INT64)).tensor
     loop.states.remove(state)
     loop.scans[rows] = piece
     return rows, count
 
 
-def _measure(site: Site, loop: LoopCopy, accumulator: _Accumulator, readers: list[tuple[Node, bool]]) -> None:
+def _measure(site: Site, loop: LoopCopy, accumulator: _Accumulator) -> None:
     """Carries the length or shape for those that read it, before the append or after."""
-    if not readers:
-        return
     b, start = site.b, site.inputs[2 + accumulator.position]
     growth = b.constant(1)
     if not start.tensor.is_sequence:
-        growth = b.vector(
-            [size * int(axis == accumulator.axis) for axis, size in enumerate(_piece_sizes(site, accumulator))]
-        )
-    size = loop.carry(b.op(readers[0][0].op, start))
+        sizes = _piece_sizes(site, accumulator)
+        growth = b.vector([size if axis == accumulator.axis else b.constant(0) for axis, size in enumerate(sizes)])
+    size = loop.carry(b.constant(len(items_of(start))) if start.tensor.is_sequence else b.op("Shape", start))
     with loop.inside(at_start=True):
         size.after = (b.value(size.before) + growth).tensor
-    for reader, is_after in readers:
-        loop.replace(reader.outputs[0], size.after if is_after else size.before)
-
-
-def _look_back(
-    site: Site, loop: LoopCopy, accumulator: _Accumulator, piece: Tensor, readers: list[tuple[Node, bool]]
-) -> None:
-    """Carries the last item, or the last element along the axis, for those that read it."""
-    if not readers:
-        return
-    b, start = site.b, site.inputs[2 + accumulator.position]
-    is_list = start.tensor.is_sequence
-    last = loop.carry(items_of(start)[-1] if is_list else b.gather(start, [-1], accumulator.axis))
-    with loop.inside():
-        last.after = piece if is_list else b.gather(b.value(piece), [-1], accumulator.axis).tensor
-    for reader, is_after in readers:
-        if is_list:
-            loop.replace(reader.outputs[0], piece if is_after else last.before)
-        else:
-            reader.inputs[0] = piece if is_after else last.before
+    for reader in accumulator.readers:
+        loop.replace(
+            loop.renamed[reader.outputs[0]], size.after if reader.inputs[0] is accumulator.after else size.before
+        )
 
 
 def _joined(site: Site, accumulator: _Accumulator, pieces: Value) -> Value:

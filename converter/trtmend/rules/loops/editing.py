@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from onnx import helper
 
-from trtmend.model.graph import Tensor
+from trtmend.model.graph import Node, Tensor
 from trtmend.model.marks import Mark
 from trtmend.rewriting.builder import Value
 from trtmend.rewriting.rule import Site
@@ -44,6 +44,16 @@ class LoopCopy:
         position = 0 if at_start else len(self.body.nodes)
         self.body.nodes[position:position] = added.nodes
 
+    @contextlib.contextmanager
+    def after(self, node: Node) -> Iterator[None]:
+        """Nodes made in the block follow this one, also if it lies in a branch."""
+        with self._b.subgraph(self.body.name) as added:
+            yield
+        graphs = (self.body, *(body for inner in self.body.walk() for body in inner.bodies.values()))
+        nodes = next(graph.nodes for graph in graphs if node in graph.nodes)
+        position = nodes.index(node) + 1
+        nodes[position:position] = added.nodes
+
     def carry(self, start: Value) -> State:
         """A new state. The caller sets its `after`."""
         before = self._b.tensor("carried")
@@ -55,6 +65,7 @@ class LoopCopy:
     def replace(self, old: Tensor, new: Tensor) -> None:
         """In the body, also where it is a result."""
         old.replace_with(new)
+        self.more = new if self.more is old else self.more
         self.scans = {rows: new if item is old else item for rows, item in self.scans.items()}
         for state in self.states:
             state.after = new if state.after is old else state.after

@@ -14,6 +14,7 @@ from trtmend.legality.control_flow import (
     LOOP_EARLY_END,
     LOOP_LIMIT,
     LOOP_SHAPE,
+    LOOP_SIZE,
     SCAN_FORM,
     SEQUENCE,
 )
@@ -33,7 +34,7 @@ _COUNTED = Mark("a Loop whose trip count holds the bound that its condition sets
 
 @rule(
     "Loop",
-    fixes=[LOOP_LIMIT, LOOP_EARLY_END, LOOP_SHAPE, SEQUENCE],
+    fixes=[LOOP_LIMIT, LOOP_EARLY_END, LOOP_SHAPE, LOOP_SIZE, SEQUENCE],
     action="given the trip count that follows from its condition",
     early=True,
 )

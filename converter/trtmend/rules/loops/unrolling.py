@@ -12,7 +12,7 @@ from trtmend.analysis.conditionals import BRANCHES, has_runtime_shape, unwrapped
 from trtmend.analysis.loops import GoingOn, can_stop
 from trtmend.analysis.traits import Trait, has
 from trtmend.analysis.values import single_element
-from trtmend.legality.control_flow import LOOP_SHAPE, SEQUENCE
+from trtmend.legality.control_flow import LOOP_SHAPE, LOOP_SIZE, SEQUENCE
 from trtmend.model import types
 from trtmend.model.graph import Graph, Tensor
 from trtmend.rewriting.builder import Builder, Value
@@ -42,7 +42,7 @@ def _most_copies(body: Graph) -> int:
     return MAX_UNROLLED_NODES // max(1, sum(1 for _ in body.walk()))
 
 
-@rule("Loop", fixes=[LOOP_SHAPE, SEQUENCE], action="unrolled", early=True)
+@rule("Loop", fixes=[LOOP_SHAPE, LOOP_SIZE, SEQUENCE], action="unrolled", early=True)
 def unroll_loop(site: Site) -> Outcome:
     """Loop(3, f, x) = f(f(f(x)))"""
     b, node = site.b, site.node
@@ -72,7 +72,7 @@ def unroll_loop(site: Site) -> Outcome:
 
 @rule(
     "Loop",
-    fixes=[LOOP_SHAPE],
+    fixes=[LOOP_SHAPE, LOOP_SIZE],
     action="unrolled to its largest trip count; every iteration now costs time",
     early=True,
 )
