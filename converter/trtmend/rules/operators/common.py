@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Sequence
 
 from trtmend.analysis.shapes import TO_THE_END
-from trtmend.model import types
+from trtmend.model import dims, types
 from trtmend.model.dims import Dim
 from trtmend.rewriting.builder import Builder, Value
 from trtmend.rewriting.exits import Declined
@@ -16,7 +17,9 @@ def bound_of(site: Site, size: Dim, what: str) -> int:
     """For a lowering whose number of steps grows with a size."""
     bound = site.ranges.most(size)
     if bound is None:
-        raise Declined(f"{what} has no bound, which shape ranges (--dim) would give")
+        named = sorted(str(dims.Expr({(symbol,): 1})) for symbol in dims.symbols(size) if symbol.kind == "input")
+        flags = " ".join(f"--dim {shlex.quote(f'{name}=MIN:OPT:MAX')}" for name in named)
+        raise Declined(f"{what} has no bound, which {flags} would give" if flags else f"{what} has no known bound")
     return bound
 
 

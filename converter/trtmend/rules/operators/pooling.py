@@ -28,6 +28,8 @@ def pool_by_axes(site: Site) -> Outcome:
         return Replacement({node.outputs[0]: _pooled(b, "MaxPool", y, axes).cast(x.dtype)})
     if node.op == "LpPool":
         p = float(node.attrs.get("p", 2))
+        if p < 1:
+            raise Declined(f"p = {p:g} is no norm")
         sums = _pooled(b, "AveragePool", b.op("Pow", abs(y), p), axes) * float(math.prod(node.attrs["kernel_shape"]))
         return b.op("Pow", sums, 1 / p).cast(x.dtype)
     factor, counts_pads = b.constant(1.0), node.attrs.get("count_include_pad")
