@@ -74,9 +74,10 @@ def assert_converts(case: Case, source: Path, folder: Path) -> None:
     assert_weights_as_asked(case, rewritten)
     refusal = stock_refusal(rewritten, case.shapes)
     assert refusal is None, f"stock TensorRT-RTX refuses the result: {refusal}"
-    report = json.loads(report_file.read_text())
-    if "network_comparison" in report:
-        assert report["network_comparison"]["status"] == "passed", f"network: {report['network_comparison']}"
+    network = json.loads(report_file.read_text())["network_comparison"]
+    # Some node tests have an output that no input changes. It was compared and equal, but shows the gate nothing.
+    is_constant = bool(case.expected) and network["message"].startswith("no fault could have shown")
+    assert network["status"] == "passed" or is_constant, f"network: {network}"
 
 
 def assert_refused(case: Case, source: Path, folder: Path) -> None:

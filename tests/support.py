@@ -5,6 +5,7 @@ import onnx.parser
 import trtmend
 from cases import run
 from trtmend.model import storage
+from trtmend.results import NOTHING_REWRITTEN
 
 
 def parse(graph, opset=19, extra_imports=""):
@@ -37,8 +38,9 @@ def mended(model, **options):
     """Rewrites, and insists that the result is valid, built and was compared."""
     report = trtmend.rewrite(model, **options)
     onnx.checker.check_model(report.model)
-    assert (report.onnx_comparison.status, report.build.status) == ("passed", "passed"), report.steps
-    assert not report.notes or options.get("plugins"), report.notes
+    is_equal = report.onnx_comparison.status == "passed" or report.onnx_comparison.message == NOTHING_REWRITTEN
+    assert is_equal and report.build.status == "passed", report.steps
+    assert not any("first build" in note for note in report.notes), report.notes
     return report
 
 

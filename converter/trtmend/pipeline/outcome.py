@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 import onnx
 
@@ -12,6 +13,9 @@ from trtmend.legality.backend import Backend
 from trtmend.model.files import Model
 from trtmend.model.record import Record
 from trtmend.results import Bindings, Comparison, Finding, LowerPrecision, Report, Step, Timing
+
+if TYPE_CHECKING:
+    from trtmend.verify.gate import Gate
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,7 @@ class Repair:
     data_sizes: int = 0
     integer_share: float | None = None
     precision: LowerPrecision | None = None
+    gate: Gate | None = None  # one that has run the original already
 
     @property
     def blockers(self) -> list[Finding]:

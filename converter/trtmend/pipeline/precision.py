@@ -41,35 +41,27 @@ def in_lower_precision(job: Job, mended: Mended, repair: Repair, cautious: bool)
         return replace(repair, notes=[*repair.notes, "The model computes nothing in float32, so its precision stays."])
 
     asked = _asked_to_keep(_names(options.keep_fp32), lowering, mended)
-    found, notes = _search(job, lowering, asked)
-    kept = lowering.completed({**found, **asked})
-    summary = LowerPrecision(
-        dtype=options.precision or "",
-        share=lowering.share(kept),
-        kept=tuple(KeptNode(node=n.origin.name, op=n.op, reason=kept[n]) for n in lowering.nodes if n in kept),
-        repeat_flag=_repeat_flag(_names(options.keep_fp32), [node for node in found if node not in lowering.fixed]),
-    )
-    return replace(
-        repair, model=lowering.model(kept), record=lowering.record, precision=summary, notes=[*repair.notes, *notes]
-    )
-
-
-def _search(job: Job, lowering: Lowering, asked: Kept) -> tuple[Kept, list[str]]:
-    if not job.options.verify:
-        return {}, ["With --no-verify no tensor was measured, so nothing shows that the lower precision is enough."]
+    if not options.verify:
+        note = "With --no-verify no tensor was measured, so nothing shows that the lower precision is enough."
+        return _lowered(replace(repair, notes=[*repair.notes, note]), lowering, asked, {}, options)
     from trtmend.pipeline.precision_search import Search  # ONNX Runtime is slow to import
 
     search = Search(job, lowering)
     found = search.out_of_range()
     found |= search.needed_to_pass({**found, **asked})
-    overflow = search.overflow(lowering.completed({**found, **asked}))
-    if overflow is None:
-        return found, []
-    magnitude, tensor = overflow
-    return found, [
-        f"At inputs of magnitude about {float(f'{magnitude:.2g}'):g}, '{tensor}' would overflow float16."
-        " If yours come near that, give their range with --val-range, or give --inputs."
-    ]
+    notes = [*repair.notes, *filter(None, [search.overflow_note(lowering.completed({**found, **asked}))])]
+    return _lowered(replace(repair, notes=notes, gate=search.gate), lowering, asked, found, options)
+
+
+def _lowered(repair: Repair, lowering: Lowering, asked: Kept, found: Kept, options: Options) -> Repair:
+    kept = lowering.completed({**found, **asked})
+    summary = LowerPrecision(
+        dtype=types.name(lowering.dtype),
+        share=lowering.share(kept),
+        kept=tuple(KeptNode(node=n.origin.name, op=n.op, reason=kept[n]) for n in lowering.nodes if n in kept),
+        repeat_flag=_repeat_flag(_names(options.keep_fp32), [node for node in found if node not in lowering.fixed]),
+    )
+    return replace(repair, model=lowering.model(kept), record=lowering.record, precision=summary)
 
 
 def _at_opt_shapes(mended: Mended) -> Options:

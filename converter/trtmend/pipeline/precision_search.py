@@ -31,8 +31,8 @@ class Search:
     def __init__(self, job: Job, lowering: Lowering) -> None:
         self._job, self._lowering = job, lowering
         self._limits = ml_dtypes.finfo(types.to_numpy(lowering.dtype))
-        self._gate = Gate(job.original, lowering.subject.model, lowering.record, job.options, job.scratch)
-        self._most_trials = MAX_TRIALS_OF_A_LARGE_MODEL if self._gate.subject.has_many_weights else MAX_TRIALS
+        self.gate = Gate(job.original, lowering.subject.model, lowering.record, job.options, job.scratch)
+        self._most_trials = MAX_TRIALS_OF_A_LARGE_MODEL if self.gate.subject.has_many_weights else MAX_TRIALS
         self._verdicts: dict[frozenset[Node], bool] = {}
 
     @functools.cached_property
@@ -41,12 +41,12 @@ class Search:
 
     @property
     def _can_overflow(self) -> bool:
-        return self._lowering.dtype == types.FLOAT16 and bool(self._gate.trials.runs)
+        return self._lowering.dtype == types.FLOAT16 and bool(self.gate.trials.runs)
 
     def out_of_range(self) -> dict[Node, str]:
         """The nodes with a tensor that comes near either end of the type's range."""
         peaks: dict[str, float] = {}
-        for trial in self._gate.trials.runs[:MAX_MEASURED_FEEDS] if self._can_overflow else ():
+        for trial in self.gate.trials.runs[:MAX_MEASURED_FEEDS] if self._can_overflow else ():
             self._job.options.progress(f"Measuring the tensors: {trial.label}")
             peaks |= {name: max(peak, peaks.get(name, 0)) for name, peak in self._meter.peaks(trial.feed()).items()}
         kept = {}
@@ -68,9 +68,9 @@ class Search:
         free = [node for node in lowering.nodes if node not in chosen and node not in lowering.fixed]
 
         def passes(nodes: Sequence[Node]) -> bool:
-            return self._passes({**dict.fromkeys(nodes, _FAILS_THE_GATE), **chosen})
+            return self._passes(lowering.required({**dict.fromkeys(nodes, _FAILS_THE_GATE), **chosen}))
 
-        if passes([]):
+        if self._passes(lowering.completed(chosen)):
             return {}
         light = [node for node in free if node not in lowering.work]
         suspects = next((nodes for nodes in (light, free) if passes(nodes)), [])  # none: precision is not at fault
@@ -92,19 +92,18 @@ class Search:
                     heapq.heappush(failing, (-work, -len(half), next(order), half))
         return kept
 
-    def _passes(self, chosen: Kept) -> bool:
-        kept = self._lowering.completed(chosen)
+    def _passes(self, kept: Kept) -> bool:
         key = frozenset(kept)
         if key not in self._verdicts:
             self._job.options.progress(
                 f"Trying {self._lowering.share(kept):.1%} in {self._lowering.record.precision}"
                 f" (trial {len(self._verdicts) + 1} of at most {self._most_trials + 1})"
             )
-            self._verdicts[key] = self._gate.try_model(self._lowering.twin(kept)).status != FAILED
+            self._verdicts[key] = self.gate.try_model(self._lowering.twin(kept)).status != FAILED
         return self._verdicts[key]
 
-    def overflow(self, kept: Kept) -> tuple[float, str] | None:
-        """About how large the float inputs may get, and the tensor that overflows then."""
+    def overflow_note(self, kept: Kept) -> str | None:
+        """About how large the float inputs may get, found by scaling one feed."""
         lowered = [name for node in self._lowering.nodes if node not in kept for name in self._tensors_of(node)]
         feed = self._smallest_feed() if self._can_overflow and lowered else {}
         floats = {name: x for name, x in feed.items() if x.dtype.kind == "f" and x.any()}
@@ -112,15 +111,24 @@ class Search:
             return None
         self._job.options.progress("Looking for the inputs that would overflow")
         largest = max(float(np.abs(x).max()) for x in floats.values())
-        low, high, found = np.log2(largest), np.log2(float(self._limits.max)) + 2, None
+        low, high, found = np.log2(largest), np.log2(float(self._limits.max)), None
         for _ in range(_OVERFLOW_STEPS):
             middle = (low + high) / 2
             peaks = self._meter.peaks(feed | {name: x * np.float32(2**middle / largest) for name, x in floats.items()})
             name = next((name for name in lowered if peaks.get(name, 0) > float(self._limits.max)), None)
             low, high, found = (low, middle, name) if name else (middle, high, found)
-        return (2 ** ((low + high) / 2), found) if found else None
+        if found is None:
+            return f"Nothing in float16 overflows for inputs of magnitude up to {_rounded(2**low)}."
+        return (
+            f"At inputs of magnitude about {_rounded(2 ** ((low + high) / 2))}, '{found}' would overflow float16."
+            " If yours come near that, give their range with --val-range, or give --inputs."
+        )
 
     def _smallest_feed(self) -> Feed:
-        runs = [trial for trial in self._gate.trials.runs if trial.is_plain] or self._gate.trials.runs
+        runs = [trial for trial in self.gate.trials.runs if trial.is_plain] or self.gate.trials.runs
         feeds = (trial.feed() for trial in runs[:MAX_MEASURED_FEEDS])
         return min(feeds, key=lambda feed: sum(x.size for x in feed.values()))
+
+
+def _rounded(number: float) -> str:
+    return f"{float(f'{number:.2g}'):g}"

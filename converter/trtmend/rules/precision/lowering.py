@@ -37,12 +37,17 @@ class Lowering:
             suspect = (node for node in self.nodes if node.op not in _COMMON)
             self.fixed = dict.fromkeys(suspect, "the first build failed") | dict(self.fixed)
 
-    def completed(self, chosen: Kept) -> dict[Node, str]:
-        """All that stays if `chosen` does."""
+    def required(self, chosen: Kept) -> dict[Node, str]:
+        """All that must stay if `chosen` does."""
         kept = {**chosen, **self.fixed}
         for group in self._quantised_groups():
             if not kept.keys().isdisjoint(group):
                 kept = dict.fromkeys(group, "a Cast would part a DequantizeLinear from its reader") | kept
+        return kept
+
+    def completed(self, chosen: Kept) -> dict[Node, str]:
+        """That, and what is then not worth lowering."""
+        kept = self.required(chosen)
         has_work = any(node not in kept for node in self.nodes if node in self.work)
         for region in self._regions({node for node in self.nodes if node not in kept}):
             only_copies = all(has(node, Trait.MOVES, Trait.EXACT) for node in region)

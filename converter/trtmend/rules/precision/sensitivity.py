@@ -40,6 +40,8 @@ def sensitive_nodes(nodes: Sequence[Node], dtype: int) -> dict[Node, str]:
 def _why_not_this_operator(node: Node, dtype: int) -> str | None:
     if node.domain:
         return "plugins and custom operators keep their types"
+    if any(tensor.name and tensor.dtype == types.UNKNOWN for tensor in (*node.inputs, *node.outputs)):
+        return "the type of an operand is not known"
     if not _takes(node, dtype):
         return f"TensorRT or ONNX lacks this operator in {types.name(dtype)}"
     if _maker(node) in _COMPUTING_IN_WHOLE_NUMBERS:
