@@ -19,9 +19,9 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from cases import ROOT, Case, assert_outputs_match, assert_same_outputs, expected_outputs
+from cases import ROOT, Case, assert_outputs_match, expected_outputs
 from node_tests import operator_of, standard_cases
-from run_cases import run_trtmend
+from run_cases import assert_converts
 from stock_build import stock_refusal
 from trtmend.engine.network.evaluation import Program
 from trtmend.engine.network.reading import parse
@@ -29,12 +29,14 @@ from trtmend.engine.network.reading import parse
 VERDICTS = ROOT / "build" / "operator_table.json"
 PAGE = ROOT / "docs" / "operators.md"
 TABLE_MARK = "<!-- The rest of this page is written by scripts/operator_table.py. -->\n"
+TWO_BFLOAT16_STEPS = 2 * 2.0**-7 / 11  # at 1, where the relative tolerance adds ten times the absolute one
 
 PASSED = "passed"
 REFUSED = "refused"
 UNFORESEEN = "refused only by the build"
 WITHHELD = "withheld by verification"
 ROUNDED = "within two steps of bfloat16, which is coarser than the tolerance"
+UNCHECKED = "handed back with its network not compared"
 WRONG = "handed back wrong"
 BROKEN = "ended in an error"
 
@@ -47,55 +49,50 @@ class Verdict:
     cause: str = ""
 
 
-def assert_engine_would_be_right(case: Case, model: onnx.ModelProto, path: Path) -> None:
-    refusal = stock_refusal(model, {})
-    assert refusal is None, f"stock TensorRT-RTX refuses it: {refusal}"
-    [feed], [expected] = case.feeds, expected_outputs(case)
-    dtypes = {info.name: helper.tensor_dtype_to_np_dtype(info.type.tensor_type.elem_type) for info in model.graph.input}
+def assert_network_is_right(case: Case, path: Path) -> None:
+    """On the test's own inputs, which trtmend's comparison does not see."""
+    graph, [feed], [expected] = onnx.load(path).graph, case.feeds, expected_outputs(case)
+    dtypes = {info.name: helper.tensor_dtype_to_np_dtype(info.type.tensor_type.elem_type) for info in graph.input}
     outputs = Program(parse(str(path), "rtx"), may_collide=("",)).run({n: feed[n].astype(dtypes[n]) for n in dtypes})
-    assert_outputs_match(case, expected, [outputs[info.name] for info in model.graph.output])
+    assert_outputs_match(case, expected, [outputs[info.name] for info in graph.output])
 
 
 def stock_is_right(case: Case, source: Path) -> bool:
     try:
-        assert_engine_would_be_right(case, case.model, source)
+        assert stock_refusal(case.model, {}) is None
+        assert_network_is_right(case, source)
     except Exception:  # refused, other outputs, or a network that breaks its layers' contracts
         return False
     return True
 
 
-def differs_by_rounding(case: Case, model: onnx.ModelProto, path: Path) -> bool:
-    """Such a test does not pass, but two right implementations in bfloat16 differ by as much."""
-    if any(output.dtype.name != "bfloat16" for output in expected_outputs(case)[0]):
-        return False
-    coarse = replace(case, tolerance=2 * 2.0**-7 / 11)  # the relative tolerance is ten times the absolute one
+def failure_of(case: Case, source: Path) -> str | None:
     try:
-        assert_same_outputs(coarse, model)
-        assert_engine_would_be_right(coarse, model, path)
-    except AssertionError:
-        return False
-    return True
+        assert_converts(case, source, source.parent)
+        assert_network_is_right(case, source.with_name("out.onnx"))
+    except AssertionError as error:
+        return str(error)
+    return None
 
 
 def outcome_of(case: Case, source: Path) -> tuple[str, str]:
-    target, report_file = source.with_name("out.onnx"), source.with_name("report.json")
-    run = run_trtmend("rewrite", source, "-o", target, "--report", report_file, "--backend", "rtx")
-    if run.code not in (0, 1, 3):
-        return BROKEN, run.printed
-    report = json.loads(report_file.read_text())
-    blockers = [finding for finding in report["findings"] if finding["status"] == "blocked"]
-    if run.code == 3 and blockers:
-        outcome = UNFORESEEN if blockers[0]["code"] == "build-failure" else REFUSED
-        return outcome, f"{blockers[0]['cause']}. {blockers[0]['action']}"
-    if run.code:
-        return WITHHELD if run.code == 1 else UNFORESEEN, run.printed
-    rewritten = onnx.load(target)
-    try:
-        assert_same_outputs(case, rewritten)
-        assert_engine_would_be_right(case, rewritten, target)
-    except AssertionError as error:
-        return ROUNDED if differs_by_rounding(case, rewritten, target) else WRONG, str(error)
-    return PASSED, ""
+    failure = failure_of(case, source)
+    if failure is None:
+        return PASSED, ""
+    if failure.startswith(("exit 130", "exit 143")):  # trtmend took a signal that was meant for this script
+        raise KeyboardInterrupt
+    if failure.startswith("exit 3"):
+        findings = json.loads(source.with_name("report.json").read_text())["findings"]
+        foreseen = [f for f in findings if f["status"] == "blocked" and f["code"] != "build-failure"]
+        return (REFUSED, f"{foreseen[0]['cause']}. {foreseen[0]['action']}") if foreseen else (UNFORESEEN, failure)
+    if failure.startswith("exit"):
+        return WITHHELD if failure.startswith("exit 1:") else BROKEN, failure
+    if failure.startswith("network:"):
+        return UNCHECKED, failure
+    # It does not pass, but two right implementations in bfloat16 differ by as much.
+    is_coarse = all(output.dtype.name == "bfloat16" for output in expected_outputs(case)[0])
+    is_rounded = is_coarse and failure_of(replace(case, tolerance=TWO_BFLOAT16_STEPS), source) is None
+    return ROUNDED if is_rounded else WRONG, failure
 
 
 def judge(case: Case, earlier: Verdict | None) -> Verdict:
