@@ -112,6 +112,7 @@ def onnxruntime_session(model: onnx.ModelProto) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4
+    options.intra_op_num_threads = 1  # with more, a ScatterND with a reduction races on repeated indices
     return onnxruntime.InferenceSession(model.SerializeToString(), options, enable_fallback=False)
 
 
