@@ -7,6 +7,7 @@ import math
 import numpy as np
 from onnx import TensorProto
 
+from trtmend.analysis.traits import Trait, has
 from trtmend.analysis.values import elements_of, integers
 from trtmend.legality.misread.forms import is_used, misread
 from trtmend.legality.problem import Code, Context
@@ -23,13 +24,14 @@ RANGE_LENGTH = Code("misread-range")
 DROPOUT_MASK = Code("misread-dropout")
 
 ONLY_GROWS = Mark("a Pad whose amounts are not negative")
-_READ_AS_BYTES = (types.UINT8, TensorProto.FLOAT8E4M3FN)
+_FLOAT8 = TensorProto.FLOAT8E4M3FN
 _OPEN_ENDS = (2**31 - 1, 2**63 - 1)
 
 
 def widely_stored(node: Node) -> list[Tensor]:
     tensors = node.outputs if node.op == "Constant" else node.inputs
-    return [t for t in tensors if t.stored and t.dtype in _READ_AS_BYTES and _is_in_int32_field(t.stored)]
+    misread_types = (_FLOAT8,) if has(node, Trait.QUANTISES) else (_FLOAT8, types.UINT8)  # uint8 steps are replaced
+    return [t for t in tensors if t.stored and t.dtype in misread_types and _is_in_int32_field(t.stored)]
 
 
 def _is_in_int32_field(stored: Stored) -> bool:
@@ -39,11 +41,9 @@ def _is_in_int32_field(stored: Stored) -> bool:
 
 @misread(WIDELY_STORED)
 def bytes_stored_as_int32(node: Node, context: Context) -> str | None:
-    for tensor in widely_stored(node):
-        if node.op != "Constant" or tensor.exits:  # otherwise its readers are repaired
-            return (
-                f"TensorRT's parser reads '{tensor.name}' byte by byte, though the file gives each element four bytes"
-            )
+    # A Constant's readers are repaired in its place.
+    if any(node.op != "Constant" or tensor.exits for tensor in widely_stored(node)):
+        return "TensorRT's parser reads a constant byte by byte, though the file gives each element four bytes"
     return None
 
 
