@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -98,9 +99,8 @@ def input_variants(base: Variant, rng: np.random.Generator) -> Iterator[Variant]
     yield base.with_arrays("inverted integers", lambda a: ~a if a.dtype.kind == "i" else a)
     yield base.with_arrays("zeros", lambda a: np.where(rng.random(a.shape) < 0.3, a, 0) if a.dtype.kind == "f" else a)
     for old, new in ((np.float32, np.float16), (np.float32, np.int32), (np.float32, np.int64), (np.int64, np.int32)):
-        drawn = base.with_arrays("", redrawn(3)) if new is not np.float16 else base
-        drawn.label = base.label
-        yield drawn.with_arrays(f"{new.__name__} for {old.__name__}", lambda a, o=old, n=new: _retyped(a, o, n))
+        drawn = base if new is np.float16 else base.with_arrays("floats of a few units", redrawn(3))
+        yield drawn.with_arrays(f"{new.__name__} for {old.__name__}", functools.partial(_retyped, old=old, new=new))
 
 
 def _retyped(array: np.ndarray, old: type, new: type) -> np.ndarray:
