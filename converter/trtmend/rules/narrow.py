@@ -21,6 +21,7 @@ CODES = (NARROW_TYPE, DOUBLE)
 _ACTION = "computed in int32 or int64, with the same wrap-around"
 _LOSSY = "computed in float, which is not exact: it assumes that 7 digits and magnitudes up to 3e38 are enough"
 _SIGN_BIT = -(1 << 63)
+_NEED_EVERY_DIGIT = ("BitCast", "Log1p")  # the latter beside -1
 _READ_THE_SIGN = ("Div", "Mod", "Pow", "Abs", "Sign")
 _SUMS_OF_PRODUCTS = ("Gemm", "Einsum", "PRelu", "ReduceL1", "ReduceSumSquare")
 
@@ -105,6 +106,8 @@ def compute_in_carriers(site: Site) -> Outcome:
         raise Declined("the type of its result is not known")
     if follows_from_sizes(node):
         raise Declined
+    if node.op in _NEED_EVERY_DIGIT and any(tensor.dtype == types.DOUBLE for tensor in tensors):
+        raise Declined("its result depends on digits that float does not have")
     inputs = [widened(value) for value in site.inputs]
     if integers and node.op == "MaxPool":  # which ONNX has in no wider integer type
         results = b.like(node, [inputs[0].cast(types.FLOAT)])
