@@ -31,18 +31,21 @@ def integer_work(graph: Graph, ranges: Ranges) -> IntegerWork:
     counts = {node: multiply_adds(node, ranges) for node in graph.walk()}
     if not any(counts.values()):
         return IntegerWork()
-    share = sum(count for node, count in counts.items() if _has_integer_form(node)) / sum(counts.values())
+    scopes = [set(body.nodes) for node in graph.walk() for body in node.bodies.values()] + [set(graph.nodes)]
+    share = sum(counts[node] for scope in scopes for node in scope if _has_integer_form(node, scope)) / sum(
+        counts.values()
+    )
     if not origins.isdisjoint(_DYNAMIC):
         cause = "Dynamic quantisation measures, rounds and corrects the activations in float around every product"
         return IntegerWork(share, (f"{cause}: {_ADVICE}",))
     return IntegerWork(share, (f"Few multiply-adds kept integer form: {_ADVICE}",) if share < _FEW else ())
 
 
-def _has_integer_form(node: Node) -> bool:
-    """Both operands are dequantised, or the weights are int4 in blocks."""
+def _has_integer_form(node: Node, scope: set[Node]) -> bool:
+    """Both operands are dequantised, or the weights are int4 in blocks. Nothing fuses across a subgraph's edge."""
     if node.kind not in _PRODUCTS:
         return False
-    x, w = map(_dequantiser, node.inputs[:2])
+    x, w = (found if found in scope else None for found in map(_dequantiser, node.inputs[:2]))
     if w and w.attrs.get("block_size"):
         return w.inputs[0].dtype == types.INT4
     return x is not None and w is not None

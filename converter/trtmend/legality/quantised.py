@@ -17,6 +17,7 @@ from trtmend.model.marks import BRIDGE
 
 QUANTISED_FORM = Code("quantised-form")
 QUANTISED_OPERAND = Code("quantised-operand")
+QUANTISED_IN_BRANCH = Code("quantised-in-branch")
 
 INT8_BLOCKS = Feature(rtx=ALWAYS)
 ANY_INT4_SCALE = Feature(rtx=ALWAYS)
@@ -40,11 +41,27 @@ def problems(node: Node, context: Context) -> Iterator[Problem]:
             yield Problem(QUANTISED_FORM, cause, _ADVICE, miscomputes=True)
     elif not node.domain and has(node, Trait.QUANTISES):
         yield Problem(MISSING_OPERATOR, f"TensorRT has no {node.op}", _ADVICE)
+    elif node.kind == "If" and dequantisers_of_shared_weights(node):
+        cause = "TensorRT cannot share quantised weights between a branch and another part of the model"
+        yield Problem(QUANTISED_IN_BRANCH, cause, _ADVICE)
     elif (node.kind in MOVERS or node.kind == "Cast") and not _is_seen_through(node):
         for tensor in filter(_needs_dequantising, node.inputs):
             cause = f"TensorRT lets only DequantizeLinear read this {types.name(tensor.dtype)} tensor"
             yield Problem(QUANTISED_OPERAND, cause, _ADVICE)
             break
+
+
+def dequantisers_of_shared_weights(conditional: Node) -> list[Node]:
+    """The symmetric DequantizeLinear nodes in its branches whose weights are read outside that branch too."""
+    found = []
+    for body in conditional.bodies.values():
+        inside = dict.fromkeys(body.walk())
+        for node in inside:
+            weights = node.inputs[0] if node.kind == "DequantizeLinear" else None
+            is_native = weights and weights.stored and weights.dtype in _NATIVE_TYPES and not _wrong_zero(node)
+            if weights and is_native and any(reader not in inside for reader in weights.consumers):
+                found.append(node)
+    return found
 
 
 def takes_scale(scale: np.ndarray, dtype: int, backend: Backend) -> bool:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from trtmend.rewriting.rule import Rule
-from trtmend.rules.quantised import blocks, dynamic, gguf, linear, products, qlinear, recurrent
+from trtmend.rules.quantised import blocks, branches, dynamic, gguf, linear, products, qlinear, recurrent
 
 RULES: tuple[Rule, ...] = (
     linear.standard_quantiser,
     linear.quantise_symmetrically,
     linear.dequantise_symmetrically,
     linear.move_quantised,
+    branches.dequantise_before_branches,
     products.conv_on_integers,
     products.conv_transpose_on_integers,
     products.matmul_on_integers,
