@@ -65,7 +65,8 @@ def data_behind(tensor: Tensor) -> list[Tensor]:
 
 def is_fence(tensor: Tensor) -> bool:
     """A running sum of one element changes nothing, but TensorRT traces no shape back through it."""
-    return tensor.producer is not None and tensor.producer.kind == "CumSum" and tensor.static_shape == (1,)
+    node = tensor.producer
+    return node is not None and node.kind == "CumSum" and tensor.shape == (1,) and not node.attrs.get("exclusive")
 
 
 def sizing_data(node: Node) -> list[Tensor]:
@@ -108,7 +109,7 @@ class DataSizes:
         is_one_size = result.dtype in _SIZE_TYPES and result.static_shape in ((), (1,)) and bool(result.sources)
         if is_one_size and node.op == "ReduceSum" and _holds_zeros_and_ones(operand) and not result.is_constant:
             result.elements = np.array(self._count(operand), object).reshape(result.static_shape or ())
-        elif is_one_size and node.op == "CumSum" and not node.attrs.get("exclusive"):
+        elif is_one_size and is_fence(result):
             result.elements = operand.elements
         elif node.op in ("Shape", "Size") or (result.sources and _is_size_from_sizes(node)):
             for tensor in node.outputs:

@@ -93,16 +93,17 @@ class Extents:
         if node.op == "ConstantOfShape":
             return self.of(node.inputs[0], axis).high
         if node.op == "Reshape":
-            return self.of(node.inputs[1], axis).high if self.of(node.inputs[1], axis).is_positive else None
-        if node.op == "Expand":
-            position = axis - rank + (_count(node.inputs[1]) or 0)
+            stated = self.of(node.inputs[1], axis)
+            return stated.high if stated.plus(Extent(-1, -1)).is_positive else None  # 0 and -1 are codes
+        if node.op == "Expand" and (count := _count(node.inputs[1])) is not None:
+            position = axis - rank + count
             given = shape[axis - rank] if rank - axis <= len(shape) else 1
             return _hull([Extent(0, given), self.of(node.inputs[1], position)]).high if position >= 0 else given
         if len(shape) != rank:
             return None
         if node.op == "Tile":
             return _scaled(self.of(node.inputs[1], axis), shape[axis]).high
-        if node.op == "Pad":
+        if node.op == "Pad" and (node.input(3) is None or integers(node, 3)):
             axes = [listed % rank for listed in integers(node, 3) or range(rank)]
             pads = [self.of(node.inputs[1], position) for position, listed in enumerate(axes * 2) if listed == axis]
             return functools.reduce(Extent.plus, pads, Extent(0, shape[axis])).high

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from trtmend.analysis import resize
-from trtmend.analysis.conditionals import deciding_inputs
+from trtmend.analysis.conditionals import deciding_inputs, has_runtime_shape
 from trtmend.analysis.data_sizes import is_beyond_size_arithmetic, is_fence, is_short, sizing_data, values_behind
 from trtmend.analysis.extents import MAX_BOUND, Extents
 from trtmend.analysis.traits import Trait, has
 from trtmend.errors import UsageError
 from trtmend.legality.backend import DATA_SIZED_LAYERS
+from trtmend.legality.conditionals import BRANCHES_OF_TWO_SHAPES
 from trtmend.legality.problem import MISSING_OPERATOR, Code, Context, Problem
 from trtmend.model import dims, types
 from trtmend.model.dims import Dim
@@ -28,23 +29,19 @@ GROWING = ("Range", "Expand", "Tile", "ConstantOfShape", "Pad", *resize.OPS)  # 
 MAX_NATIVE_CANDIDATES = 5000  # TensorRT's NMS layer looks at no more
 
 _ONLY_IN_STANDARD = ("NonZero", "NonMaxSuppression", "RoiAlign", "DeformConv")
-_OUT_OF_THE_BODY = "Compute it before or after the If or Loop, or use standard TensorRT."
 
 
 def problems(node: Node, context: Context) -> Iterator[Problem]:
-    is_standard = context.backend.has(DATA_SIZED_LAYERS)
     if node.op in ("Compress", "Unique", "MaxRoiPool"):
         yield Problem(MISSING_OPERATOR, f"TensorRT has no {node.op}", "Compute it outside the engine.")
-    elif node.op in _ONLY_IN_STANDARD and not is_standard:
+    elif node.op in _ONLY_IN_STANDARD and _is_rtx(context):
         advice = "Use standard TensorRT, or cut the model before this operator."
         yield Problem(MISSING_OPERATOR, f"{context.backend.title} has no {node.op}", advice, standard_accepts=True)
     elif node.op == "NonMaxSuppression":
         yield from _native_suppression_problems(node, context)
-    elif node.bodies and not is_standard:
-        if inner := next(filter(sets_size_from_data, walk([node])), None):
-            cause = f"TensorRT-RTX cannot compute a size from data inside it, as {inner.op} '{inner.origin.name}' does"
-            yield Problem(SIZE_IN_BODY, cause, _OUT_OF_THE_BODY, standard_accepts=True)
-    elif (roots := sizing_data(node)) and (is_standard or not context.enclosing):
+    elif node.bodies:
+        yield from _body_problems(node, context)
+    elif (roots := sizing_data(node)) and not (_is_rtx(context) and context.enclosing):
         yield from _operand_problems(node, roots, context)
 
 
@@ -75,6 +72,24 @@ def assumed_bound(node: Node, context: Context, named_only: bool = False) -> int
     if bound is not None and bound > MAX_BOUND:
         raise UsageError(f"--max-length can be at most {MAX_BOUND}")
     return bound
+
+
+def _body_problems(node: Node, context: Context) -> Iterator[Problem]:
+    sized = [inner for inner in walk([node]) if sets_size_from_data(inner)]
+    if not sized:
+        return
+    repeated = set(walk([node])) if node.op == "Loop" else set()
+    on_any_backend = [
+        inner
+        for inner in sized
+        if inner.op in GROWING and any(root.is_input or root.producer in repeated for root in sizing_data(inner))
+    ]
+    takes_shapes = context.backend.has(BRANCHES_OF_TWO_SHAPES) or not any(map(has_runtime_shape, node.outputs))
+    if on_any_backend or _is_rtx(context) or (node.op == "If" and not takes_shapes):
+        inner, title = (on_any_backend or sized)[0], context.backend.title
+        cause = f"{title} cannot compute a size from data inside it, as {inner.op} '{inner.origin.name}' does"
+        advice = f"Compute that before or after the {node.op}."
+        yield Problem(SIZE_IN_BODY, cause, advice, standard_accepts=_is_rtx(context) and not on_any_backend)
 
 
 def _is_computed_value(tensor: Tensor) -> bool:

@@ -26,14 +26,20 @@ _TAKE_EMPTY_TENSORS = ELEMENTWISE | {
     "ReduceMin", "ReduceSum", "NonMaxSuppression", "NonZero", "Clip",
 }  # fmt: skip
 # By operator, the sizes with which it cannot fail; an empty tuple where it takes any.
-_HARMLESS_SIZES = {"Slice": (), "Expand": (1,), "Range": (0, 0, 1)} | dict.fromkeys(
-    ("ConstantOfShape", "Tile", "Pad", "TopK"), (0,)
-)
+_HARMLESS_SIZES: dict[str, tuple[int, ...]] = {
+    "Slice": (),
+    "Expand": (1,),
+    "Range": (0, 0, 1),
+    "Resize": (1, 1),
+    **dict.fromkeys(("ConstantOfShape", "Tile", "Pad", "TopK"), (0,)),
+}
 
 
-@rule("If", fixes=[SIZE_IN_BODY], early=True)
+@rule("If", reason="it only avoids an empty tensor, and keeps a size from data inside a branch", early=True)
 def drop_shortcut_for_nothing(site: Site) -> Outcome:
     """If(n = 0, [], f(x)) = f(x), where x has n rows and f gives no rows for none"""
+    if not any(map(sets_size_from_data, walk([site.node]))):
+        raise Declined("it holds no size from data")
     condition = condition_of(site.node)
     for taken, is_shortcut in ((0, condition), (1, 1 - condition)):
         [shortcut], [general] = possible_branches(site.node, 1 - taken), possible_branches(site.node, taken)
@@ -48,9 +54,9 @@ def drop_shortcut_for_nothing(site: Site) -> Outcome:
 
 def _zero_when(holds: Dim) -> list[Dim]:
     """Sizes that are 0 whenever this condition holds; none if it is no test for emptiness."""
-    [atom, *others] = list(dims.atoms(holds)) or [None]
-    if atom is None or others or not atom.args:
+    if len(tests := list(dims.atoms(holds))) != 1:
         return []
+    [atom] = tests
     is_plain = holds == dims.Expr({(atom,): 1})
     if atom.kind == "is_zero" and is_plain:
         size = atom.args[0]
@@ -114,7 +120,7 @@ def _move_out(site: Site, nodes: Iterable[Node], renamed: dict[Tensor, Tensor], 
         if node.op not in _HARMLESS_SIZES and not has(node, Trait.DATA_SIZED):
             raise Declined(f"{node.op} '{node.origin.name}' takes a size from values that only its branch makes valid")
         for position, harmless in zip(operator_of(node).sizes, _HARMLESS_SIZES.get(node.op, ()), strict=False):
-            if data_behind(node.inputs[position]):
+            if (operand := node.input(position)) and data_behind(operand):
                 inputs[position] = _if_run(b, runs(), inputs[position], harmless)
         renamed.update((old, new.tensor) for old, new in zip(node.outputs, b.like(node, inputs), strict=True))
 

@@ -93,7 +93,9 @@ def _fenced_elements(site: Site, operand: Value) -> list[Value]:
         if isinstance(size, int):
             elements.append(b.constant(size, types.INT64))
             continue
-        element = b.gather(b.reshape(b.value(source), [-1]), place).cast(types.INT64)
+        whole = b.value(source)
+        element = b.scalar(whole) if whole.shape in ((), (1,)) else b.gather(b.reshape(whole, [-1]), place)
+        element = element.cast(types.INT64)
         if data_behind(source):
             is_of_inputs = all(symbol.kind == "input" for symbol in dims.symbols(size))
             element = size_value(b, size) if is_of_inputs else fenced(b, element)

@@ -114,7 +114,7 @@ def roi_align(
         first, *others = itertools.product([b.constant(float(n)) for n in range(sampling_ratio)], repeat=2)
         total = functools.reduce(lambda total, place: add(total, *place), others, add(None, *first))
     else:
-        sizes = [b.dim(rois, 0), output_height, output_width, pixels.channels]
+        sizes: list[Value | int] = [b.dim(rois, 0), output_height, output_width, pixels.channels]
         total = _over_bins(b, down.samples, across.samples, b.full(sizes, _NEUTRAL[mode], types.FLOAT), add)
     count = down.samples * across.samples
     count = b.unsqueeze(count, 2, 3) if count.rank else count

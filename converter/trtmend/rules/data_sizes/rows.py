@@ -34,6 +34,7 @@ _INDEXING = ("Gather", "GatherElements", "GatherND", "ScatterND", "ScatterElemen
 _KEEP_ROWS_APART = (
     ELEMENTWISE | kinds_with(Trait.REDUCES) | {"Clip", "PRelu", "Transpose", "Gemm", "MatMul", "CastLike"}
 )
+_PAIR_ROWS_BY_PLACE = ("Concat", "GatherElements", "ScatterElements", "ScatterND")
 _BATCHED = kinds_with(Trait.POOLS) | {"Conv", "ConvTranspose", "GlobalAveragePool", "GlobalMaxPool"}
 _DEFAULT_AXES = {
     "Softmax": -1, "LogSoftmax": -1, "Hardmax": -1, "TopK": -1, "LayerNormalization": -1, "RMSNormalization": -1,
@@ -148,8 +149,8 @@ class AllRows:
         values = [self._by_shape(node, given.get(0), axis)] if node.op in _BY_SHAPE else self._copied(node, given)
         if len({rows.mask.shape for rows in masked if rows.mask is not None}) > 1 or self._regroups(node):
             masked = []  # their axes no longer say anything about the rows
-        mask, varies = (masked[0].mask, masked[0].varies) if masked else (None, None)
-        return [Rows(y, axis, mask, varies, each) for y, each in zip(values, _parted(node, columns), strict=False)]
+        basis = (masked[0].mask, masked[0].varies) if masked else (None, None)
+        return [Rows(y, axis, *basis, each) for y, each in zip(values, _parted(node, columns), strict=False)]
 
     def _regroups(self, node: Node) -> bool:
         x, y = node.inputs[0], node.outputs[0]
@@ -223,6 +224,9 @@ def _unless_all(axes: tuple[int, ...], indices: Rows) -> tuple[int, ...] | None:
 
 def _mixes_rows(node: Node, given: dict[int, Rows]) -> bool:
     rank, first = node.inputs[0].rank or 1, given.get(0)
+    lengths = {(node.inputs[position].shape or ())[rows.axis] for position, rows in given.items()}
+    if len(lengths) > 1 or (node.op in _PAIR_ROWS_BY_PLACE and len(given) < len(node.inputs)):
+        return True
     if node.op in _KEEP_ROWS_APART:
         contracted = {0: -1, 1: -2} if node.op == "MatMul" else {}
         if node.op == "Gemm":
@@ -235,7 +239,7 @@ def _mixes_rows(node: Node, given: dict[int, Rows]) -> bool:
         if node.attrs.get("batch_dims") or not has_depth or 1 not in given:
             return True
         is_own_row = (given[1].columns or (ANYTHING,))[0] == ROW_NUMBER and not any(r.axis for r in given.values())
-        return not is_own_row if first else node.op == "ScatterND"
+        return first is not None and not is_own_row
     axes = _axes_worked_along(node, rank)
     if axes is None or (node.op == "Gather" and len(given) > 1):
         return True

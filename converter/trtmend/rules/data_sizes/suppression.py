@@ -14,7 +14,7 @@ from trtmend.model import dims, types
 from trtmend.model.graph import Node, Tensor
 from trtmend.rewriting.builder import Builder, Value
 from trtmend.rewriting.lowering import lowering
-from trtmend.rewriting.rule import Outcome, Site, rule
+from trtmend.rewriting.rule import Site
 from trtmend.rules.data_sizes.compaction import coordinates, true_positions
 from trtmend.rules.data_sizes.fence import count_true, require_top_level
 
@@ -25,14 +25,19 @@ _DEAD = -math.inf
 _ANY_COUNT = 1 << 31
 
 
-@rule("NonMaxSuppression", fixes=[NMS_THRESHOLD], action="given a score threshold that every finite score passes")
-def state_score_threshold(site: Site) -> Outcome:
-    """NMS(boxes, scores, k, iou) = NMS(boxes, scores, k, iou, -∞)"""
-    b = site.b
-    given = [b.value(tensor) if (tensor := site.node.input(position)) else None for position in range(4)]
-    defaults = [None, None, b.constant([0]), b.constant([0.0])]
-    operands = [default if x is None else x for x, default in zip(given, defaults, strict=True)]
-    return b.like(site.node, [*(x for x in operands if x is not None), b.constant([_DEAD])])
+@lowering("NonMaxSuppression", fixes=[NMS_THRESHOLD], action="given a score threshold that every score passes")
+def state_score_threshold(
+    b: Builder,
+    boxes: Value,
+    scores: Value,
+    limit: Value | None = None,
+    overlap: Value | None = None,
+    *,
+    center_point_box: int,
+) -> Value:
+    """NMS(boxes, scores, k, iou) = NMS(boxes, max(scores, the lowest float), k, iou, -∞)"""
+    options = [[0] if limit is None else limit, [0.0] if overlap is None else overlap, [_DEAD]]
+    return b.op("NonMaxSuppression", boxes, _above_the_dead(b, scores), *options, center_point_box=center_point_box)
 
 
 @lowering(
@@ -81,12 +86,15 @@ def suppress_in_a_loop(
 def _live_scores(b: Builder, scores: Value, threshold: Value | None) -> Value:
     """With a dead box in front, which ArgMax picks when no other is left."""
     if threshold is None:
-        # -∞ is a score like any other here, so the two lowest ones move up to make room for the dead.
-        lifted = b.where(b.equal(scores, _LOWEST), np.nextafter(_LOWEST, np.float32(0)), scores)
-        live = b.where(b.equal(scores, scores), b.maximum(lifted, _LOWEST), _DEAD)
+        live = b.where(b.equal(scores, scores), _above_the_dead(b, scores), _DEAD)
     else:
         live = b.where(scores > b.scalar(threshold), scores, _DEAD)
     return _after_a_dead_box(b, live, _DEAD)
+
+
+def _above_the_dead(b: Builder, scores: Value) -> Value:
+    """Without a threshold -∞ is a score like any other, so the two lowest scores move up by one step."""
+    return b.maximum(b.where(b.equal(scores, _LOWEST), np.nextafter(_LOWEST, np.float32(0)), scores), _LOWEST)
 
 
 def _after_a_dead_box(b: Builder, x: Value, fill: float) -> Value:

@@ -7,6 +7,7 @@ from trtmend.rewriting.builder import Builder, Value
 from trtmend.rewriting.lowering import lowering
 from trtmend.rules.data_sizes.compaction import true_positions
 
+_COMPARED_AS = {types.BOOL: types.INT32, types.FLOAT16: types.FLOAT, types.BFLOAT16: types.FLOAT}
 _LEVELS = 30  # a tensor has fewer than 2^31 elements
 # Each pass of a bitonic sort compares within blocks: the first of a level by mirroring, the others by halves.
 _PASSES = [(2 << step, int(step == level)) for level in range(_LEVELS) for step in range(level, -1, -1)]
@@ -19,7 +20,7 @@ def unique_by_sorting(b: Builder, x: Value, *, axis: int | None = None, sorted: 
         x, axis = b.reshape(x, [b.product(b.dims(x))]), 0
     items = b.move_axis(x, axis, 0)
     count, *others = b.dims(items)
-    keys = b.reshape(items.cast(types.INT32) if x.dtype == types.BOOL else items, [count, b.product(others)])
+    keys = b.reshape(items.cast(_COMPARED_AS.get(x.dtype, x.dtype)), [count, b.product(others)])
     positions = b.arange(count)
     order = _sorting_order(b, keys)
     ordered = b.gather(keys, order)
