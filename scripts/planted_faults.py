@@ -3,9 +3,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 from dataclasses import dataclass
+from typing import Any
 
+import numpy as np
 import onnx
 import onnx.parser
 from polygraphy.backend.onnx import BytesFromOnnx
@@ -19,7 +22,7 @@ from cases import case_names, load_case
 
 RANGES = {"N": (1, 4, 8), "H": (4, 16, 40), "W": (4, 16, 40)}
 CONSTANTS = """<float zero = {0}, float six = {6}, float huge = {1e30}, float almost = {1.005},
-    float one = {1}, int64 rare = {4711}, int64 seven = {7},
+    float one = {1}, float offset = {4000}, int64 rare = {4711}, int64 seven = {7},
     int64 large = {3000000000}, int64 larger = {3000000001}, int64[1] first = {0}, int64[1] second = {1},
     int64[1] five = {5}, int64[1] far = {36}, int64[1] end = {999}, int64[1] last = {3},
     int64[4] sizes = {1, 1, 12, 12}, float[4] scales = {1, 1, 1.7, 1.7},
@@ -38,10 +41,45 @@ class Fault:
     graph: str
     right: str
     wrong: str
+    constants: str = CONSTANTS
 
     def models(self) -> list[onnx.ModelProto]:
-        graphs = (self.graph.replace("@", word).replace("{", f"{CONSTANTS} {{", 1) for word in (self.right, self.wrong))
-        return [onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : 19]> g {graph}') for graph in graphs]
+        imports = '"" : 19, "com.microsoft" : 1' if "com.microsoft" in self.graph else '"" : 19'
+        graphs = (
+            self.graph.replace("@", word).replace("{", f"{self.constants} {{", 1) for word in (self.right, self.wrong)
+        )
+        return [onnx.parser.parse_model(f"<ir_version: 10, opset_import: [{imports}]> g {graph}") for graph in graphs]
+
+
+@dataclass(frozen=True)
+class CaseFault:
+    """One of the cases in the folder `gate`."""
+
+    name: str
+
+    def models(self) -> list[onnx.ModelProto]:
+        case = load_case(self.name)
+        assert case.candidate
+        return [case.model, case.candidate]
+
+
+def _quantised_constants() -> str:
+    def listed(array: np.ndarray) -> str:
+        return "{" + ", ".join(map(str, array.ravel().tolist())) + "}"
+
+    rng = np.random.default_rng(0)
+    packed = rng.integers(0, 256, 512)
+    return f"""<float step = {{0.02}}, uint8 middle = {{128}}, uint8 beside = {{129}},
+        int8[32,32] w = {listed(rng.integers(-127, 128, 1024))}, float[32] steps = {listed(rng.uniform(0.0018, 0.0022, 32).round(6))},
+        uint8[32,1,16] packed = {listed(packed)}, uint8[32,1,16] swapped = {listed(packed // 16 + packed % 16 * 16)}>"""
+
+
+def _quantised_layers(zero_point: str = "middle", axis: str = "1") -> str:
+    return f"""(float[N,32] x) => (float[?,?] y) {{
+        weights = DequantizeLinear<axis={axis}>(w, steps)
+        q0 = QuantizeLinear(x, step, middle) d0 = DequantizeLinear(q0, step, middle) m0 = MatMul(d0, weights)
+        q1 = QuantizeLinear(m0, step, middle) d1 = DequantizeLinear(q1, step, {zero_point}) m1 = MatMul(d1, weights)
+        q2 = QuantizeLinear(m1, step, middle) y = DequantizeLinear(q2, step, middle) }}"""
 
 
 def _if(condition: str, then: str, result: str = "y", tag: str = "") -> str:
@@ -50,7 +88,8 @@ def _if(condition: str, then: str, result: str = "y", tag: str = "") -> str:
 
 
 _NESTED = _if("c", "d = Equal(j, seven) " + _if("d", "a2 = @(x)", "a", "2"))
-FAULTS = [
+_QUANTISED = _quantised_constants()
+FAULTS: list[Fault | CaseFault] = [
     Fault("a branch taken when k = 4711", f"{KEYED} {{ c = Equal(k, rare) {_if('c', 'a = @(x)')} }}", "Neg", "Abs"),
     Fault("a branch taken when k - 7 = 4711", f"{KEYED} {{ j = Sub(k, seven) c = Equal(j, rare) {_if('c', 'a = @(x)')} }}", "Neg", "Abs"),
     Fault("a branch inside a rare branch", f"(float[N,4] x, int64 k, int64 j) => (float[?,?] y) {{ c = Equal(k, rare) {_NESTED} }}", "Neg", "Abs"),
@@ -79,12 +118,30 @@ FAULTS = [
     Fault("an axis too many", "(float[N,4] x) => @", "(float[?,?] y) { y = Identity(x) }", "(float[?,?,?] y) { y = Unsqueeze(x, first) }"),
     Fault("an error of half a percent", f"{ROWS} {{ y = Mul(x, @) }}", "one", "almost"),
     Fault("NaN for negative inputs", f"{ROWS} {{ r = @(x) y = Sqrt(r) }}", "Relu", "Identity"),
+    Fault("a signal on a large offset", f"{ROWS} {{ s = @(x) y = Add(s, offset) }}", "Identity", "Neg"),
+    Fault("a score beside large boxes", "(float[4] x, float[2] s) => (float[6] y) { b = Mul(x, offset) p = @(s) y = Concat<axis=0>(b, p) }", "Sigmoid", "Tanh"),
+    Fault("the scale of the noise", f"{ROWS} {{ r = RandomNormalLike<scale=@>(x) y = Add(x, r) }}", "0.1", "0.2"),
+    Fault("the last of tied scores, not the first", "(float[N,4] x) => (int64[?,?] y) { y = ArgMax<axis=1, select_last_index=@>(x) }", "0", "1"),
+    Fault("a zero point off by one", _quantised_layers(zero_point="@"), "middle", "beside", _QUANTISED),
+    Fault("scales along the wrong axis", _quantised_layers(axis="@"), "1", "0", _QUANTISED),
+    Fault("swapped nibbles", "(float[N,32] x) => (float[?,?] y) { y = com.microsoft.MatMulNBits<K=32, N=32, bits=4, block_size=32>(x, @, steps) }", "packed", "swapped", _QUANTISED),
+    *map(CaseFault, case_names("gate")),
 ]  # fmt: skip
 
 
-def trtmend_catches(original: onnx.ModelProto, candidate: onnx.ModelProto) -> bool:
-    named = {dim.dim_param for info in original.graph.input for dim in info.type.tensor_type.shape.dim}
-    return not trtmend.compare(original, candidate, dims={name: RANGES[name] for name in RANGES if name in named})
+def _dims(model: onnx.ModelProto) -> dict[str, Any]:
+    named = {dim.dim_param for info in model.graph.input for dim in info.type.tensor_type.shape.dim}
+    return {name: RANGES[name] for name in RANGES if name in named}
+
+
+def trtmend_catches(original: onnx.ModelProto, candidate: onnx.ModelProto, **options: Any) -> bool:
+    return not trtmend.compare(original, candidate, dims=_dims(original), **options)
+
+
+def trtmend_catches_in_float16(original: onnx.ModelProto, candidate: onnx.ModelProto) -> bool:
+    """The faulty model is lowered too, so that the fault must show through float16's rounding and tolerances."""
+    lowered = trtmend.rewrite(candidate, precision="float16", verify=False, dims=_dims(candidate)).model
+    return trtmend_catches(original, lowered, precision="float16")
 
 
 def polygraphy_catches(original: onnx.ModelProto, candidate: onnx.ModelProto) -> bool | None:
@@ -110,24 +167,25 @@ def false_alarms() -> list[str]:
             for point in ("min", "opt", "max")
         }
         fixed = {key: float(value) for key, _, value in (flag.partition("=") for flag in case.flags[1::2])}
-        if not trtmend.compare(
-            case.model, trtmend.rewrite(case.model, verify=False, fixed=fixed, **options).model, **options
-        ):
-            alarms.append(name)
+        rewritten = trtmend.rewrite(case.model, verify=False, fixed=fixed, **options).model
+        with contextlib.suppress(trtmend.UsageError):  # a case without a reference raises no alarm
+            if not trtmend.compare(case.model, rewritten, **options):
+                alarms.append(name)
     return alarms
 
 
 def main() -> int:
     words = {True: "caught", False: "missed", None: "cannot run"}
-    rows = [(fault.name, trtmend_catches(*fault.models()), polygraphy_catches(*fault.models())) for fault in FAULTS]
-    print("| Fault | trtmend compare | Polygraphy's defaults |\n|---|---|---|")
-    for name, ours, theirs in rows:
-        print(f"| {name} | {words[ours]} | {words[theirs]} |")
-    ours_total, theirs_total = (sum(bool(row[column]) for row in rows) for column in (1, 2))
-    print(f"| **Caught, of {len(rows)}** | **{ours_total}** | **{theirs_total}** |")
+    gates = (trtmend_catches, trtmend_catches_in_float16, polygraphy_catches)
+    rows = {fault.name: [catches(*fault.models()) for catches in gates] for fault in FAULTS}
+    print("| Fault | trtmend compare | With --fp16 | Polygraphy's defaults |\n|---|---|---|---|")
+    for name, verdicts in rows.items():
+        print(f"| {name} | {' | '.join(words[verdict] for verdict in verdicts)} |")
+    totals = [column.count(True) for column in zip(*rows.values(), strict=True)]
+    print(f"| **Caught, of {len(rows)}** | {' | '.join(f'**{total}**' for total in totals)} |")
     alarms = false_alarms()
     print(f"\nFalse alarms on the {len(case_names('convert'))} cases: {len(alarms)}", *alarms)
-    return int(ours_total < len(rows) or bool(alarms))
+    return 1 if min(totals[:2]) < len(rows) or alarms else 0
 
 
 if __name__ == "__main__":

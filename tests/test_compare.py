@@ -27,6 +27,7 @@ def offset(amount, dtype="float"):
 def test_planted_fault_is_caught_and_its_absence_is_not(fault):
     original, candidate = fault.models()
     assert trtmend_catches(original, candidate)
+    assert trtmend_catches(original, candidate, precision="float16")
     assert not trtmend_catches(original, fault.models()[0])
 
 
@@ -105,7 +106,7 @@ def test_an_original_that_always_fails_asks_for_inputs(cli):
 
 def test_a_model_that_gives_only_nan_is_not_passed():
     hopeless = parse("(float[4] x) => (float[4] y) { z = Sub(x, x) y = Div(z, z) }")
-    assert trtmend.rewrite(hopeless).onnx_comparison.status == "not run"
+    assert [step.status for step in trtmend.rewrite(hopeless).comparisons] == ["not run"] * 3
 
 
 def test_indices_stay_valid():

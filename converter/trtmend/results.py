@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol
@@ -94,6 +95,12 @@ class Comparison(Step):
     input_ranges: dict[str, list[float]] = field(default_factory=dict)  # the least and largest value that was fed
     failing_feed: str | None = None  # where it was saved
     replay: str | None = None  # the command that runs it again
+
+    @property
+    def excess(self) -> float:
+        """How far it is from passing: the worst error over its allowance."""
+        worst = max((output.excess for output in self.outputs), default=0.0)
+        return math.inf if self.status == FAILED and worst <= 1 else worst
 
 
 @dataclass(frozen=True, kw_only=True)

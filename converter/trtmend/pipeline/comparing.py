@@ -35,7 +35,7 @@ def compare_result(job: Job, mended: Mended, outcome: Outcome, why_not_run: str 
     repair = outcome.repair
     assert repair
     job.options.progress("Loading the original")
-    gate = Gate(job.original, repair.model, repair.record, job.options, job.scratch)
+    gate = repair.gate or Gate(job.original, repair.model, repair.record, job.options, job.scratch)
     if gate.trials.impossible:
         yield _blocked(outcome, _impossible_range(gate, mended))
         return

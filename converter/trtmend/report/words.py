@@ -130,7 +130,7 @@ def comparison_details(step: Step) -> Iterator[str]:
         if output.message:
             yield f"'{output.name}': {output.message}"
         elif output.top_k_share is not None:
-            yield f"'{output.name}': the best class is in the top K in {output.top_k_share:.2%} of the rows"
+            yield f"'{output.name}': the top K are the same classes in {output.top_k_share:.2%} of the rows"
     if noise := max((output.noise for output in step.outputs), default=0):
         yield f"The tolerance was widened by up to {noise:.3g}, for rounding noise measured on the original."
     if coverage := step.coverage:

@@ -44,7 +44,7 @@ def compare_inner(original: Original, tensor: Tensor, expected: np.ndarray, actu
         actual = actual.astype(expected.dtype, copy=False)
     standard = Standard(original.lineage(tensor))
     if is_float(expected):
-        standard = Standard.of(EVERY, expected, standard.lineage, False, original.options)
+        standard = standard.with_flags(EVERY, expected, original.options)
     return standard.compare(tensor.name, expected, actual)
 
 

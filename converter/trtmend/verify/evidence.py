@@ -7,7 +7,8 @@ import copy
 import numpy as np
 
 from trtmend.verify.metrics import as_floats, is_float
-from trtmend.verify.tolerance import RTOL
+
+_LEAST_CHANGE = 1e-5  # less may be rounding alone
 
 
 class Evidence:
@@ -61,4 +62,4 @@ def _differ(old: np.ndarray, new: np.ndarray) -> bool:
         old, new = old.ravel()[:1], new.ravel()[:1]
     if not is_float(old):
         return not np.array_equal(old, new)
-    return not np.allclose(as_floats(old), as_floats(new), rtol=RTOL, atol=0, equal_nan=True)
+    return not np.allclose(as_floats(old), as_floats(new), rtol=_LEAST_CHANGE, atol=0, equal_nan=True)

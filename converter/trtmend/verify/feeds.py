@@ -23,13 +23,13 @@ from trtmend.verify.sizing import Sizer, Sizes
 from trtmend.verify.subject import Subject
 
 Fill = tuple[float, float]  # an input's values are drawn between these, both included
-SIGNED, UNIT, WIDE, ONES, TIED, HUGE = "signed", "unit", "wide", "ones", "tied", "huge"
+SIGNED, UNIT, WIDE, ONES, TIED, ALIKE, HUGE = "signed", "unit", "wide", "ones", "tied", "alike", "huge"
 
 LARGE_TENSOR_BYTES = 32 << 20
 _FLOATS: dict[str, Fill] = {SIGNED: (-1, 1), UNIT: (0, 1), WIDE: (-10, 10), ONES: (0.5, 1)}
 _SMALL_INTEGERS: dict[str, Fill] = {SIGNED: (-9, 9), UNIT: (0, 1), WIDE: (-300, 300)}
 _TIMESTAMPS: Fill = (1_700_000_000, 1_700_000_200)
-_TIED_LEVELS = 8
+_FEW_ELEMENTS = 128
 _MAX_ENUMERATED_INDEX = _MAX_FACTORS = 16
 
 
@@ -58,6 +58,7 @@ class FeedMaker:
         self._divisors, self._read_as_floats = roles.divisors(graph), roles.inputs_read_as_floats(graph)
         self._masks, self._lengths = roles.masks(graph), roles.length_limits(graph)
         self._timestamps = roles.timestamp_inputs(graph)
+        self._suppresses = any(node.kind == "NonMaxSuppression" for node in graph.walk())
         self._exact: dict[str, Dim] = {}
         for operand, fitting in roles.cache_lengths(graph):
             for source in operand.sources:  # the length itself, or a mask whose sum it is
@@ -84,20 +85,32 @@ class FeedMaker:
         return [Recipe(*pair, style) for pair, style in zip(sized, [SIGNED, UNIT] * 3, strict=False)]
 
     def special_recipes(self, base: Recipe) -> Iterator[Recipe]:
-        """For what the inputs stand for: an attention mask that is all zero, and timestamps."""
+        """For what the inputs stand for: an attention mask that is all zero, boxes that overlap, timestamps."""
         emptied = {t.name: (0, 0) for t in self.inputs if t.name in self._masks and self.admits(t, (0, 0), base.sizes)}
         if emptied:
             yield replace(base, point="odd", fills=emptied)
+        if self._suppresses and any(
+            tensor.dtype in types.FLOATS and 4 in (tensor.shape or ())[1:][-1:] for tensor in self.inputs
+        ):
+            yield replace(base, point="odd", style=ALIKE)
         if any(self._usual(tensor, replace(base, style=HUGE)) == _TIMESTAMPS for tensor in self.inputs):
             yield replace(base, point="odd", style=HUGE)
 
+    def with_wide_integers(self, base: Recipe) -> Recipe | None:
+        """Wide values for the inputs from which no float follows, if there are any."""
+        usual = {
+            t.name: self._usual(t, base)
+            for t in self.inputs
+            if t.dtype in types.FLOATS or t.name in self._read_as_floats
+        }
+        return replace(base, point="odd", style=WIDE, fills=usual) if len(usual) < len(self.inputs) else None
+
     def filled(self, base: Recipe, fill: Fill) -> Recipe | None:
-        """With this fill for every input that stands for a float and may hold it."""
+        """With this fill for every input that may hold it."""
         fills = {
             tensor.name: fill
             for tensor in self.inputs
-            if (tensor.dtype in types.FLOATS or (tensor.name in self._read_as_floats and fill[1] >= 1))
-            and self.admits(tensor, fill, base.sizes)
+            if (tensor.dtype in types.FLOATS or fill[1] >= 1) and self.admits(tensor, fill, base.sizes)
         }
         return replace(base, point="odd", fills={**base.fills, **fills}) if fills else None
 
@@ -237,7 +250,10 @@ def _shape(tensor: Tensor, recipe: Recipe) -> list[int]:
 def _floats(rng: np.random.Generator, low: float, high: float, shape: list[int], dtype: int, style: str) -> np.ndarray:
     shares = rng.random(shape, np.float64 if dtype == types.DOUBLE else np.float32)
     if style == TIED:
-        shares = np.round(shares * _TIED_LEVELS) / _TIED_LEVELS
+        levels = 8 if math.prod(shape) > _FEW_ELEMENTS else 2
+        shares = np.round(shares * levels) / levels
+    if style == ALIKE and len(shape) > 1 and shape[-1] == 4:  # boxes that overlap, in either format
+        shares = 0.3 * shares + np.array([0, 0, 0.6, 0.6], shares.dtype)
     values = np.asarray(np.clip(shares * float(high - low) + float(low), low, high))
     if low < 0 < high:
         values[rng.integers(0, 20, shape, np.uint8) == 0] = 0

@@ -75,7 +75,7 @@ class Gate:
 
     @functools.cached_property
     def _judge(self) -> Judge:
-        return Judge(self._original, self._seconds)
+        return Judge(self._original, self.trials, self._seconds)
 
     def typical_feed(self) -> Feed:
         """The user's first feed, or one at the opt shapes."""

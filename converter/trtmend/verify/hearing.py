@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from trtmend.model import types
 from trtmend.model.types import Feed
 from trtmend.results import FAILED, NOT_RUN, PASSED, Comparison, OutputComparison
 from trtmend.verify.bounds import exceeded_bound
@@ -112,10 +113,12 @@ class Hearing:
         """An output that agrees has passed only if it could have failed."""
         original, total = self._original, self._totals[output.name]
         tensor = original.outputs[original.output_of(output.name)]
-        if Passed.VALUES not in total.standard.lineage or 0 in (tensor.shape or ()):
+        if output.status != PASSED or Passed.VALUES not in total.standard.lineage or 0 in (tensor.shape or ()):
             return output
-        # The user's own feeds are the ones that matter, even if they all give one answer.
-        lack = total.evidence.lack(must_change=not original.options.inputs)
+        # A detector of one class has one label, and the user's own feeds may all give one answer.
+        selected = [each for each in self._totals.values() if Passed.SELECTION in each.standard.lineage]
+        is_label = tensor.dtype in types.INTEGERS and total in selected and any(not t.evidence.lack() for t in selected)
+        lack = total.evidence.lack(must_change=not (is_label or original.options.inputs))
         if lack is None:
             return output
         unchecked = replace(output, status=NOT_RUN, message=lack)

@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 import functools
-from collections import OrderedDict
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
-from polygraphy.comparator import Comparator, IterationResult, RunResults
 
 from trtmend.model.graph import Tensor
 from trtmend.model.types import Feed
@@ -20,7 +17,7 @@ from trtmend.verify.original import Original
 from trtmend.verify.shaking import MAX_PAIRS, Shaker
 from trtmend.verify.tolerance import Standard
 from trtmend.verify.totals import Verdict
-from trtmend.verify.trials import Trial
+from trtmend.verify.trials import Trial, Trials
 
 FEW_ELEMENTS = 16  # so few may be ties that the next runs cross
 MAX_REMEMBERED_ELEMENTS = 16 << 20
@@ -29,32 +26,25 @@ MAX_REMEMBERED_ELEMENTS = 16 << 20
 class Judge:
     """Measures the noise only where a comparison would otherwise fail, and on the original alone."""
 
-    def __init__(self, original: Original, seconds: float) -> None:
-        self._original, self._seconds = original, seconds
+    def __init__(self, original: Original, trials: Trials, seconds: float) -> None:
+        self._original, self._trials, self._seconds = original, trials, seconds
         self._measured: dict[Trial, tuple[int, dict[str, Envelope]]] = {}  # pairs of runs, and what they showed
 
     @functools.cached_property
     def _shaker(self) -> Shaker:
-        return Shaker(self._original.steady, self._original.epsilon, self._original.scratch)
+        return Shaker(self._original.steady, self._original.float_type, self._original.scratch)
 
     def standard(self, label: str, expected: np.ndarray) -> Standard:
         original = self._original
         name = original.output_of(label)
         lineage = original.lineage(original.outputs.get(name, Tensor("")))
-        return Standard.of(name, expected, lineage, bool(original.record.precision), original.options)
+        low, high = self._trials.output_ranges.get(label, (0, 0))
+        return Standard(lineage, bool(original.record.precision), high - low).with_flags(
+            name, expected, original.options
+        )
 
     def verdicts(self, trial: Trial, expected: Feed, actual: Feed) -> dict[str, Verdict]:
-        figures: OrderedDict[str, OutputComparison] = OrderedDict()
-
-        def compare_outputs(*_: Any) -> OrderedDict[str, OutputComparison]:
-            figures.update((name, self._figures(name, expected, actual)) for name in {**expected, **actual})
-            return figures
-
-        # Polygraphy's own comparison function passes a missing output, a changed type and a large integer off by one.
-        runs = RunResults()
-        runs.extend([("original", [IterationResult(expected)]), ("candidate", [IterationResult(actual)])])
-        Comparator.compare_accuracy(runs, compare_func=compare_outputs)
-
+        figures = {name: self._figures(name, expected, actual) for name in {**expected, **actual}}
         verdicts = {name: Verdict(result) for name, result in figures.items()}
         failed = [name for name, result in figures.items() if not result]
         strict = [name for name in failed if not self._is_lossy(name, expected)]
@@ -89,11 +79,17 @@ class Judge:
             return {}
         pairs, envelopes = self._measured.pop(trial, None) or (0, {})
         if not doubted.keys() <= envelopes.keys():
-            pairs, envelopes = 0, {name: Envelope(expected[name]) for name in {**envelopes, **doubted}}
+            pairs, envelopes = (
+                0,
+                {
+                    name: Envelope(expected[name], self.standard(name, expected[name]))
+                    for name in {**envelopes, **doubted}
+                },
+            )
         before, feed = np.inf, trial.feed()
         while True:
             if pairs:
-                found = {n: explain(envelopes[n], x, self.standard(n, expected[n])) for n, x in doubted.items()}
+                found = {name: explain(envelopes[name], array) for name, array in doubted.items()}
                 left = sum(each.unexplained for each in found.values())
                 if not left or pairs == MAX_PAIRS or left > max(FEW_ELEMENTS, 0.8 * before):
                     break

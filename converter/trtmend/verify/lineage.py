@@ -15,7 +15,8 @@ FLOAT_EPSILON = 2.0**-23
 # TensorRT computes double in float32.
 EPSILONS = {types.DOUBLE: FLOAT_EPSILON, types.FLOAT: FLOAT_EPSILON, types.FLOAT16: 2.0**-10, types.BFLOAT16: 2.0**-7}
 _READ_SHAPES = ("Shape", "Size", "EyeLike", "RandomNormalLike", "RandomUniformLike")
-_CACHES = {"Attention": {1: (1, 4), 2: (2, 5)}}  # results that only join these operands
+# The results that take their values from these operands alone: a cache, and a mask.
+_PARTIAL_READS = {"Attention": {1: (1, 4), 2: (2, 5)}, "Dropout": {1: (1, 2)}}
 _ASSUMED_TRIPS = 8  # of a loop or a recurrent layer, for the depth
 
 
@@ -81,7 +82,7 @@ def lineages(graph: Graph, fixed: Collection[str]) -> dict[Tensor, Lineage]:
     found = {
         tensor: Lineage(Passed.VALUES, epsilon=EPSILONS.get(tensor.dtype, FLOAT_EPSILON))
         for tensor in graph.inputs
-        if tensor.default is None and tensor.name not in fixed
+        if tensor.default is None and tensor.name not in fixed and 0 not in (tensor.shape or ())
     }
     _follow(graph, found)
     return found
@@ -107,8 +108,8 @@ def _follow(graph: Graph, found: dict[Tensor, Lineage]) -> None:
             lineage |= Lineage(_steps(node, found), before.depth + added * trips)
         for tensor in node.outputs:
             found[tensor] = replace(lineage, epsilon=max(lineage.epsilon, EPSILONS.get(tensor.dtype, 0)))
-        for result, operands in _CACHES.get(node.kind, {}).items():
-            if result < len(node.outputs):
+        for result, operands in _PARTIAL_READS.get(node.kind, {}).items():
+            if result < len(node.outputs) and not is_random(node):
                 found[node.outputs[result]] = _joined(filter(None, map(node.input, operands)), found)
 
 

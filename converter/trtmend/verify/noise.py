@@ -9,11 +9,12 @@ import numpy as np
 
 from trtmend.verify import rows, spectra
 from trtmend.verify.lineage import Passed
-from trtmend.verify.metrics import Tolerance, absolute_error, as_floats, finite, is_float, is_number
-from trtmend.verify.tolerance import MAX_SPREAD_SHARE, Standard, by_planes
+from trtmend.verify.metrics import Tolerance, absolute_error, as_floats, finite, is_float, is_number, magnitude
+from trtmend.verify.tolerance import MAX_SPREAD_SHARE, Standard, typical_size
 
 MARGIN = 2  # a few runs underestimate the worst case
 MAX_TIE_SHARE, MAX_LOWERED_TIE_SHARE, FEW_TIES = 0.05, 0.01, 2
+_ROW_AXES = 2  # rows lie along the first axis, or after the batch
 _COMMON = 0.95  # a move that this quantile of the elements makes, any element may make
 
 
@@ -34,8 +35,9 @@ class Explanation:
 class Envelope:
     """Where the shaken runs put each element of one output, for one feed."""
 
-    def __init__(self, expected: np.ndarray) -> None:
-        self.expected = expected
+    def __init__(self, expected: np.ndarray, standard: Standard) -> None:
+        self.expected, self.standard, self.tolerance = expected, standard, standard.tolerance(expected)
+        self.reorderings: dict[int, rows.Reordering] = {}  # by the axis along which the rows may lie
         self.runs = self.resized = 0
         self.low = self.high = self._centre = finite(expected)
         self.changed = np.zeros(expected.shape, bool)
@@ -53,16 +55,28 @@ class Envelope:
             values = np.where(np.isfinite(values) & np.isfinite(as_floats(self.expected)), values, self._centre)
             self.low, self.high = np.minimum(self.low, values), np.maximum(self.high, values)
             self.energies.append(_root_mean_square(values - self._centre))
+            if Passed.ORDER in self.standard.lineage:
+                self._add_order(sample)
             if spectra.is_waveform(sample):
                 self.spectral_distance = max(self.spectral_distance, spectra.distance(self._centre, values))
+
+    def _add_order(self, sample: np.ndarray) -> None:
+        for axis in [axis for axis, length in enumerate(sample.shape) if length > 1][:_ROW_AXES]:
+            found = rows.reordering(self.expected, sample, self.tolerance.allowed, axis)
+            self.reorderings[axis] = self.reorderings.get(axis, found) | found
+
+    def moves_as_much(self, error: np.ndarray) -> bool:
+        """In the root mean square. That of few elements varies more from run to run."""
+        surplus = _root_mean_square(np.maximum(error - self.tolerance.allowed, 0))
+        return surplus <= min(MARGIN, 1.2 + 4 / error.size**0.5) * max(self.energies, default=0)
 
     @property
     def deviation(self) -> np.ndarray:
         return np.maximum(self.high - self._centre, self._centre - self.low)
 
 
-def explain(envelope: Envelope, actual: np.ndarray, standard: Standard) -> Explanation:
-    expected, tolerance = envelope.expected, standard.tolerance(envelope.expected)
+def explain(envelope: Envelope, actual: np.ndarray) -> Explanation:
+    expected, standard, tolerance = envelope.expected, envelope.standard, envelope.tolerance
     if actual.shape != expected.shape or 2 * envelope.resized >= envelope.runs > 0:
         if envelope.resized:
             return Explanation(Cause.UNCLEAR, tolerance, remark="rounding changes its shape in the original too")
@@ -75,11 +89,10 @@ def explain(envelope: Envelope, actual: np.ndarray, standard: Standard) -> Expla
     noise = np.minimum(MARGIN * np.maximum(deviation, common), standard.noise_ceiling(expected))
     if not is_float(expected):
         noise = np.zeros(()) if Passed.RANKING in standard.lineage else np.floor(noise / MARGIN + 0.5)
-    widened = replace(tolerance, allowed=tolerance.allowed + noise, noise=float(noise.max()))
+    widened = replace(tolerance, allowed=np.maximum(tolerance.allowed, noise), noise=float(noise.max()))
     wrong = error > widened.allowed
     # Small moves may each be in bounds, and yet be too many, as under a wrong zero point.
-    surplus = np.where(wrong, 0, np.maximum(error - tolerance.allowed, 0))
-    if _root_mean_square(surplus) > MARGIN * max(envelope.energies, default=0):
+    if not envelope.moves_as_much(np.where(wrong, 0, error)):
         return Explanation(Cause.FAULT, tolerance, int(np.sum(error > tolerance.allowed)))
     if not wrong.any():
         return Explanation(Cause.ROUNDING, widened)
@@ -94,7 +107,8 @@ def explain(envelope: Envelope, actual: np.ndarray, standard: Standard) -> Expla
     found = _with_ties(wrong, reached, widened, standard)
     if found.cause is Cause.ROUNDING:
         return found
-    return _reordered(envelope, actual, wrong, widened, standard) or _by_spectrum(envelope, actual, widened) or found
+    other_ways = (way(envelope, actual, widened) for way in (_reordered, _by_steps, _by_spectrum))
+    return next(filter(None, other_ways), found)
 
 
 def _root_mean_square(values: np.ndarray) -> float:
@@ -108,9 +122,12 @@ def _common_move(expected: np.ndarray, deviation: np.ndarray, standard: Standard
     move = float(np.quantile(deviation, _COMMON, method="lower"))
     if move > 2 * MAX_SPREAD_SHARE * float(finite(expected).std(dtype=np.float64)):
         return np.zeros(())
-    if Passed.QUANTISER in standard.lineage:  # one step is the same for all
+    if Passed.QUANTISER in standard.lineage or not is_float(expected):  # one step is the same for all
         return np.asarray(move)
-    return np.minimum(move, 4 * by_planes(deviation, lambda x, axes: x.max(axes, keepdims=True), slack=1))
+    size = magnitude(expected)
+    scale = np.maximum(size, typical_size(size))
+    shares = np.divide(deviation, scale, np.zeros(deviation.shape), where=scale > 0)
+    return np.minimum(move, np.quantile(shares, _COMMON, method="lower") * scale)
 
 
 def _most_ties(standard: Standard, count: int) -> float:
@@ -129,19 +146,33 @@ def _with_ties(wrong: np.ndarray, reached: np.ndarray, tolerance: Tolerance, sta
     return Explanation(Cause.ROUNDING, excusing, remark=remark)
 
 
-def _reordered(
-    envelope: Envelope, actual: np.ndarray, wrong: np.ndarray, tolerance: Tolerance, standard: Standard
-) -> Explanation | None:
-    if Passed.ORDER not in standard.lineage:
+def _reordered(envelope: Envelope, actual: np.ndarray, tolerance: Tolerance) -> Explanation | None:
+    """Rows may move only where the original's move, and no further."""
+    unclear = None
+    for axis, own in envelope.reorderings.items():
+        found = rows.reordering(envelope.expected, actual, tolerance.allowed, axis, MARGIN * own.farthest)
+        if (found.moved & ~own.moved).any() or found.unmatched > MARGIN * own.unmatched:
+            continue
+        if found.unmatched <= _most_ties(envelope.standard, found.moved.size):
+            remark = f"{found.moved.sum()} of {found.moved.size} rows change places at tied scores, as in the original"
+            return Explanation(Cause.ROUNDING, replace(tolerance, allowed=np.inf), remark=remark)
+        unclear = Explanation(Cause.UNCLEAR, tolerance, remark="rounding picks other rows in the original too")
+    return unclear
+
+
+def _by_steps(envelope: Envelope, actual: np.ndarray, tolerance: Tolerance) -> Explanation | None:
+    """A quantiser's ties spread to other elements in each run, so only their size and number can be compared."""
+    expected, standard = envelope.expected, envelope.standard
+    if Passed.QUANTISER not in standard.lineage:
         return None
-    expected, unstable = envelope.expected, envelope.deviation > tolerance.allowed
-    found = rows.reordering(expected, actual, wrong, unstable, tolerance.allowed)
-    if found is None:
+    error, most = absolute_error(expected, actual), MARGIN * float(envelope.deviation.max())
+    widened = replace(tolerance, allowed=np.maximum(tolerance.allowed, most), noise=most)
+    if (error > widened.allowed).any() or not envelope.moves_as_much(error):
         return None
-    if found.unmatched > _most_ties(standard, found.rows):
-        return Explanation(Cause.UNCLEAR, tolerance, remark="rounding picks other rows in the original too")
-    remark = f"{found.moved} of {found.rows} rows change places at tied scores, as they do in the original"
-    return Explanation(Cause.ROUNDING, replace(tolerance, allowed=np.inf), remark=remark)
+    ceiling = np.maximum(standard.noise_ceiling(expected), envelope.tolerance.allowed)
+    if _root_mean_square(np.divide(error, ceiling, np.zeros(error.shape), where=error > 0)) > 1:
+        return Explanation(Cause.UNCLEAR, tolerance, remark="the original's own quantisers move it as much")
+    return Explanation(Cause.ROUNDING, widened)
 
 
 def _by_spectrum(envelope: Envelope, actual: np.ndarray, tolerance: Tolerance) -> Explanation | None:

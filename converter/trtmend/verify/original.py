@@ -14,7 +14,7 @@ from trtmend.model.record import Record
 from trtmend.model.types import Feed
 from trtmend.options import Options
 from trtmend.verify.contender import traced
-from trtmend.verify.lineage import EPSILONS, FLOAT_EPSILON, Lineage, lineages
+from trtmend.verify.lineage import EPSILONS, Lineage, lineages
 from trtmend.verify.runners import Runner
 from trtmend.verify.steadying import Noise, for_onnxruntime
 from trtmend.verify.subject import Subject
@@ -37,7 +37,7 @@ class Original:
             name: as_input_value(find_input(subject.graph, name, "--set"), value) for name, value in fixed.items()
         }
         self.noise = Noise(subject.graph, self.other.graph if self.other else None, options.seed)
-        self.epsilon = EPSILONS[types.from_name(record.precision)] if record.precision else FLOAT_EPSILON
+        self.float_type = types.from_name(record.precision or "float")  # in which a candidate computes float32
         self.outputs = {
             info.name: tensor
             for info, tensor in zip(subject.graph.declared_outputs, subject.graph.outputs, strict=True)
@@ -68,7 +68,7 @@ class Original:
         return lineages(self.subject.graph, self.fixed)
 
     def lineage(self, tensor: Tensor) -> Lineage:
-        return self._lineages.get(tensor, Lineage()) | Lineage(epsilon=self.epsilon)
+        return self._lineages.get(tensor, Lineage()) | Lineage(epsilon=EPSILONS[self.float_type])
 
     @property
     def random_outputs(self) -> dict[str, str]:

@@ -39,6 +39,7 @@ _SOUGHT: list[Fill] = [
     *((-size, size) for size in (3, 100)),
     *(fill for size in (1, 10, 100, 0.01, 1000) for fill in ((size / 2, size), (-size, -size / 2))),
     *((-size, size) for size in (0.01, 1000, 10_000)),
+    (0, 1),
     (0, 255),
     (0, 0),
 ]
@@ -81,8 +82,9 @@ class _Plan:
 
     def run(self) -> None:
         basic = [self._try(fitting) for recipe in self._maker.basic_recipes() for fitting in self._fitting(recipe)]
-        if not self._stays_near_one:
-            self._try(replace(basic[-1], point="odd", style=WIDE))
+        wide = replace(basic[-1], point="odd", style=WIDE)
+        if recipe := self._maker.with_wide_integers(basic[-1]) if self._stays_near_one else wide:
+            self._try(recipe)
         self._vary(basic)
         if self._worked:
             self._aim_at_outputs(self._worked_cheaply(basic))
@@ -211,7 +213,7 @@ class _Plan:
             self._keep_if(recipe, is_finite)
         lineages = [original.lineage(tensor) for tensor in original.outputs.values()]
         can_tie = any(Passed.RANKING in lineage or Passed.SELECTION in lineage for lineage in lineages)
-        if can_tie and any(tensor.dtype in types.FLOATS for tensor in maker.inputs) and not self._stays_near_one:
+        if can_tie and any(tensor.dtype in types.FLOATS for tensor in maker.inputs):
             self._keep_if(replace(base, point="odd", style=TIED), is_finite)
         if any(Passed.SELECTION in lineage for lineage in lineages):
             for recipe in self._filled(base, _ALL_OR_NONE, 1)[: self._budget.selection_feeds]:

@@ -12,7 +12,7 @@ from trtmend.model import dims, types
 from trtmend.model.dims import Dim
 from trtmend.model.graph import Graph, Node, Tensor
 
-_MAX_CONSTANTS = 4
+_MAX_CONSTANTS, _MAX_LISTED = 4, 1024
 _MASKING = -1e4  # a factor this low shuts a position out of a Softmax
 
 
@@ -110,7 +110,13 @@ def divisors(graph: Graph) -> set[str]:
 
 
 def inputs_read_as_floats(graph: Graph) -> set[str]:
-    floats = (tensor for node in graph.walk() for tensor in node.outputs if tensor.dtype in types.FLOATS)
+    """Also by an integer sum, which ONNX Runtime computes in double."""
+    floats = (
+        tensor
+        for node in graph.walk()
+        for tensor in node.outputs
+        if tensor.dtype in types.FLOATS or (has(node, Trait.REDUCES) and not has(node, Trait.ORDERS))
+    )
     return {source.name for tensor in floats for source in tensor.sources}
 
 
@@ -120,9 +126,7 @@ def thresholds(graph: Graph) -> dict[str, list[float]]:
     for node in graph.walk():
         pairs: list[tuple[Tensor, float]] = []
         if has(node, Trait.COMPARES) or node.kind in ("Clip", "Min", "Max"):
-            pairs = [
-                (t, value) for t in node.inputs if t.sources for other in node.inputs for value in _constants(other)
-            ]
+            pairs = [(t, value) for t in node.inputs if t.sources for other in node.inputs for value in _few_of(other)]
         elif node.kind == "Cast" and node.attrs.get("to") == types.BOOL:
             pairs = [(node.inputs[0], 0)]
         for tensor, value in pairs:
@@ -148,8 +152,13 @@ def size_tests(graph: Graph) -> list[Dim]:
     ]
 
 
-def _constants(tensor: Tensor) -> list[float]:
-    small = tensor.name and math.prod(tensor.static_shape or ()) <= _MAX_CONSTANTS
+def _few_of(tensor: Tensor) -> list[float]:
+    """An integer must hit one of many values to equal it, which random ones seldom do."""
+    return _constants(tensor, _MAX_LISTED if tensor.dtype in types.INTEGERS else _MAX_CONSTANTS)[:_MAX_CONSTANTS]
+
+
+def _constants(tensor: Tensor, most: int = _MAX_CONSTANTS) -> list[float]:
+    small = tensor.name and math.prod(tensor.static_shape or ()) <= most
     value = tensor.constant if small else None
     return [] if value is None else np.unique(value if value.dtype.kind in "iu" else value.astype(float)).tolist()
 

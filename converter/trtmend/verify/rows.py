@@ -7,44 +7,41 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trtmend.verify.metrics import as_floats
+from trtmend.verify.metrics import absolute_error, as_floats
 
 MAX_MOVED_ROWS = 8192  # matching takes quadratic time
 
 
 @dataclass(frozen=True)
 class Reordering:
-    rows: int
-    moved: int
-    unmatched: int  # as at the end of a list, where a tie decides which row is in
+    moved: np.ndarray  # for each row, whether another stands in its place
+    farthest: int = 0  # how many places a row went
+    unmatched: int = 0  # as at the end of a list, where a tie decides which row is in
+
+    def __or__(self, other: Reordering) -> Reordering:
+        return Reordering(
+            self.moved | other.moved, max(self.farthest, other.farthest), max(self.unmatched, other.unmatched)
+        )
 
 
 def reordering(
-    expected: np.ndarray, actual: np.ndarray, wrong: np.ndarray, unstable: np.ndarray, allowed: np.ndarray | float
-) -> Reordering | None:
-    """None unless every row that differs is one whose place rounding changes in the original.
-
-    The rows lie along whichever axis matches best.
-    """
-    found = []
-    for axis in (axis for axis, length in enumerate(expected.shape) if length > 1):
-        count = math.prod(expected.shape[: axis + 1])
-        old, new, differs, moves, slack = (
-            np.broadcast_to(array, expected.shape).reshape(count, -1)
-            for array in (as_floats(expected), as_floats(actual), wrong, unstable, allowed)
-        )
-        moved = np.flatnonzero(differs.any(axis=1))
-        if len(moved) <= MAX_MOVED_ROWS and moves[moved].any(axis=1).all() and np.isfinite(new[moved]).all():
-            lists = moved // expected.shape[axis]  # a row stays in its batch
-            found.append(Reordering(count, len(moved), _unmatched(old[moved], new[moved], slack[moved], lists)))
-    return min(found, key=lambda each: each.unmatched / each.rows, default=None)
-
-
-def _unmatched(old: np.ndarray, new: np.ndarray, slack: np.ndarray, lists: np.ndarray) -> int:
-    free = np.ones(len(old), bool)
-    for row, own_list in zip(new, lists, strict=True):
-        likely = np.flatnonzero(free & (lists == own_list) & (np.abs(old[:, 0] - row[0]) <= slack[:, 0]))
-        match = next((other for other in likely if (np.abs(old[other] - row) <= slack[other]).all()), None)
+    expected: np.ndarray, actual: np.ndarray, allowed: np.ndarray | float, axis: int, reach: float = math.inf
+) -> Reordering:
+    """Each row along `axis` that differs is paired with an equal one, at most `reach` places away."""
+    count = math.prod(expected.shape[: axis + 1])
+    old, new, slack, differs = (
+        np.broadcast_to(array, expected.shape).reshape(count, -1)
+        for array in (as_floats(expected), as_floats(actual), allowed, absolute_error(expected, actual) > allowed)
+    )
+    moved = differs.any(axis=1)
+    places = np.flatnonzero(moved)
+    if len(places) > MAX_MOVED_ROWS:
+        return Reordering(moved, unmatched=len(places))
+    free, farthest = places, 0
+    for place in places:
+        near = free[(free // expected.shape[axis] == place // expected.shape[axis]) & (np.abs(free - place) <= reach)]
+        likely = sorted(near[np.abs(old[near, 0] - new[place, 0]) <= slack[near, 0]], key=lambda at: abs(at - place))
+        match = next((at for at in likely if (np.abs(old[at] - new[place]) <= slack[at]).all()), None)
         if match is not None:
-            free[match] = False
-    return int(free.sum())
+            free, farthest = free[free != match], max(farthest, int(abs(match - place)))
+    return Reordering(moved, farthest, len(free))

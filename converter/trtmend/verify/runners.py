@@ -23,13 +23,15 @@ from trtmend.verify.sessions import Deadline, Session
 
 ONNX_RUNTIME, ONNX_REFERENCE = "ONNX Runtime", "onnx.reference"
 _LACKS_KERNEL = re.compile(
-    r"NOT_IMPLEMENTED|only supports?|[Uu]nsupported|not supported|exclude_outside|anti-aliasing|does not support"
-    r"|inconsistent total_sequence_length"  # an Attention mask that is shorter than the keys, as the standard allows
+    r"NOT_IMPLEMENTED|only supports?|[Uu]nsupported|not supported|does not support"
+    # Valid forms of Resize, GridSample, Einsum, LRN, ReduceMax and Attention, which it loads and then rejects:
+    r"|exclude_outside|anti-aliasing|5-D tensor is supported|only subscript labels allowed|LRN<"
+    r"|not defined for empty set|inconsistent total_sequence_length"
 )
 _FAILING_NODE = re.compile(r"while running (\w+) node\. Name:'(.*?)' Status Message: (.*)", re.DOTALL)
 _SOURCE_POSITION = re.compile(r"/\S+\.(?:cc|h):\d+ .*?\)(?: const)?(?: \[with .*?\])? ")
-# DynamicQuantizeLSTM picks one scale for each thread's rows. With a thread for each row, every machine agrees.
-_THREADS_FOR_ROWS = 64
+# ScatterND races on repeated indices. DynamicQuantizeLSTM picks a scale for each thread's rows, so each row gets one.
+_THREADS = {"ScatterND": 1, "DynamicQuantizeLSTM": 64}
 
 
 class CannotLoad(Exception):
@@ -117,9 +119,8 @@ class Runner:
                 raise TypeError("it is known to miscompute this model")
             if any(info.type.tensor_type.elem_type == types.BFLOAT16 for info in (*graph.input, *graph.output)):
                 raise TypeError("bfloat16 inputs and outputs are not supported")
-            self._timed: Session | _ReferenceRunner = Session(
-                str(path), _THREADS_FOR_ROWS if "DynamicQuantizeLSTM" in operators else 0
-            )
+            threads = next((count for op, count in _THREADS.items() if op in operators), 0)
+            self._timed: Session | _ReferenceRunner = Session(str(path), threads)
             self._runner: BaseRunner = OnnxrtRunner(self._timed)
         except Exception as error:  # ONNX Runtime's errors share no narrower base
             if not lenient and not _LACKS_KERNEL.search(str(error)):

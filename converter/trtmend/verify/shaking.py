@@ -24,17 +24,18 @@ from trtmend.verify.subject import Subject
 
 # The most that a result is moved, in epsilons: several times what one rounding or a long sum loses, so that a few
 # runs cross each tie that another implementation may cross.
-FLOAT_STEPS, LOW_PRECISION_STEPS, SUM_STEPS, COORDINATE_STEPS = 4, 2, 16, 4
+FLOAT_STEPS, LOW_PRECISION_STEPS, SUM_STEPS, SCALE_STEPS = 4, 2, 16, 64
+COORDINATE_STEPS, TERM_STEPS = 4, 0.125  # for each pixel of an image's side, and each term of a running sum
 MAX_PAIRS = 8
 _DIRECTION, _LEAN = "trtmend/direction", "trtmend/lean"
 _KNOBS = (_DIRECTION, _LEAN)
 
 
 class Shaker:
-    """`epsilon` is that of the type in which the candidate computes what the original computes in float32."""
+    """`float_type` is that in which the candidate computes what the original computes in float32."""
 
-    def __init__(self, subject: Subject, epsilon: float, scratch: Scratch) -> None:
-        self._subject, self._epsilon, self._scratch = subject, epsilon, scratch
+    def __init__(self, subject: Subject, float_type: int, scratch: Scratch) -> None:
+        self._subject, self._float_type, self._scratch = subject, float_type, scratch
 
     def pair(self, feed: Feed, count: int, seconds: float) -> Iterator[Feed]:
         """The outputs of two more runs after `count` pairs. The second makes each move of the first the other way."""
@@ -46,21 +47,22 @@ class Shaker:
     @functools.cached_property
     def _runners(self) -> list[Runner]:
         try:
-            model = _Shaken(self._subject.copy(), self._epsilon).model()
+            model = _Shaken(self._subject.copy(), EPSILONS[self._float_type]).model()
             # Two sessions with the same seeds draw the same numbers, run after run.
             return [Runner(model, self._scratch, trusted=self._subject.suits_onnxruntime) for _ in range(2)]
         except (CannotLoad, NeedsOpset):
             return []
 
     def _nudged(self, feed: Feed, seed: int, direction: int) -> Feed:
-        """A lower precision rounds the inputs too."""
-        if self._epsilon == FLOAT_EPSILON:
-            return feed
-        rng, most = np.random.default_rng(seed), direction * LOW_PRECISION_STEPS * self._epsilon
-        return {
-            name: np.asarray(array * (1 + most * rng.uniform(-1, 1, array.shape))) if array.dtype.kind == "f" else array
-            for name, array in feed.items()
-        }
+        """A lower precision rounds the inputs too, where it cannot hold them."""
+        rng, most = np.random.default_rng(seed), direction * LOW_PRECISION_STEPS * EPSILONS[self._float_type]
+
+        def nudged(array: np.ndarray) -> np.ndarray:
+            is_held = array.astype(types.to_numpy(self._float_type)).astype(array.dtype) == array
+            return np.where(is_held, array, array * (1 + most * rng.uniform(-1, 1, array.shape)))
+
+        is_lower = self._float_type != types.FLOAT
+        return {name: nudged(array) if is_lower and array.dtype.kind == "f" else array for name, array in feed.items()}
 
 
 class _Shaken:
@@ -85,13 +87,13 @@ class _Shaken:
             return None
         inputs = [b.value(tensor) for tensor in node.inputs]
         if quantises:  # it rounds inside, so its data and scales are moved instead
-            inputs = [self._moved(x, SUM_STEPS * FLOAT_EPSILON) if _can_move(x) else x for x in inputs]
+            inputs = [self._before_quantiser(x) if _can_move(node, x) else x for x in inputs]
         results = b.like(node, inputs)
         for result, old in zip(results, node.outputs, strict=True):
             result.tensor.take_facts(old)
         if interpolates_integers(node):
             return [self._dithered(results[0])]
-        return [self._rounded(node, inputs, y) if _can_move(y) and rounds(node) else y for y in results]
+        return [self._rounded(node, inputs, y) if _can_move(node, y) and rounds(node) else y for y in results]
 
     def _draw(self, like: Value, most: float) -> Value:
         seed = float(next(self._seeds) * 7919 % (1 << 24))
@@ -103,6 +105,14 @@ class _Shaken:
     def _moved(self, x: Value, share: float) -> Value:
         wide = x.cast(types.FLOAT)
         return (wide * (self._noise(wide, share) + 1.0)).cast(x.dtype)
+
+    def _before_quantiser(self, x: Value) -> Value:
+        """A form without a zero point rounds by a share of the whole range, and not of each value."""
+        if x.constant is not None or x.tensor.rank == 0:
+            return self._moved(x, SCALE_STEPS * FLOAT_EPSILON)
+        wide = x.cast(types.FLOAT)
+        largest = x.b.op("ReduceMax", abs(wide), keepdims=0)
+        return (wide + self._noise(wide, SUM_STEPS * FLOAT_EPSILON) * largest).cast(x.dtype)
 
     def _rounded(self, node: Node, inputs: list[Value], y: Value) -> Value:
         b, epsilon = y.b, max(self._epsilon, EPSILONS[y.dtype])
@@ -118,9 +128,12 @@ class _Shaken:
         # A sum loses a share of its terms, for which the typical result stands.
         typical = b.op("ReduceMean", abs(wide), keepdims=0)
         noise = self._noise(wide, share if is_low else SUM_STEPS * epsilon)
-        if operator_of(node).coordinates and inputs[0].tensor.rank:  # and a coordinate a share of the image's side
-            side = b.op("ReduceMax", b.op("Shape", inputs[0]).cast(types.FLOAT), keepdims=0)
-            noise = noise + self._noise(wide, COORDINATE_STEPS * FLOAT_EPSILON) * side
+        adds_in_turn = node.kind == "CumSum" or has(node, Trait.REDUCES, Trait.POOLS)
+        if (operator_of(node).coordinates or adds_in_turn) and inputs[0].tensor.rank:
+            length = b.op("ReduceMax", b.op("Shape", inputs[0]).cast(types.FLOAT), keepdims=0)
+            noise = (
+                noise + self._noise(wide, (TERM_STEPS if adds_in_turn else COORDINATE_STEPS) * FLOAT_EPSILON) * length
+            )
         return (wide + noise * typical).cast(y.dtype)
 
     def _dithered(self, pixels: Value) -> Value:
@@ -131,9 +144,10 @@ class _Shaken:
         return saturated(level + sign * step, pixels.dtype).cast(pixels.dtype)
 
 
-def _can_move(x: Value) -> bool:
-    """Doubles stay as they are, so that what float32 loses of them shows."""
-    return bool(x.tensor.name) and x.dtype in types.FLOATS - {types.DOUBLE}
+def _can_move(node: Node, x: Value) -> bool:
+    """Plain arithmetic on doubles stays as it is, so that what float32 loses of a large value is never excused."""
+    is_plain = node.kind == "Cast" or has(node, Trait.BROADCASTS, Trait.REDUCES, Trait.WRAPS)
+    return bool(x.tensor.name) and x.dtype in types.FLOATS and not (x.dtype == types.DOUBLE and is_plain)
 
 
 def without_doubles(subject: Subject) -> Model:

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from trtmend.analysis.demands import BROADCASTS
 from trtmend.analysis.interface import fed_inputs
 from trtmend.analysis.profiles import Profile
 from trtmend.analysis.ranges import value_at
@@ -68,7 +69,7 @@ class Sizer:
             sizes, is_valid = self._mended(sizes)
             if is_valid:
                 break
-        return self.shrunk(sizes, MAX_TENSOR_BYTES // 4)
+        return self.shrunk(sizes, share=0.25)
 
     def _between(self, low: int, high: int, attempt: int) -> int:
         size = int(self._rng.integers(low, high + 1))
@@ -81,7 +82,13 @@ class Sizer:
             failure = failure_at(self._graph.nodes, sizes)
             if failure is None:
                 return sizes, True
-            sizes = self.making(failure[1].holds, 1, sizes) or sizes
+            needed = failure[1]  # a length of 1 would broadcast too, but tests little
+            equal = (
+                self.making(dims.equal(needed.length, needed.wanted), 1, sizes)
+                if needed.relation == BROADCASTS
+                else None
+            )
+            sizes = equal or self.making(needed.holds, 1, sizes) or sizes
         return sizes, False
 
     def _span(self, symbol: Atom) -> tuple[int, int]:
@@ -158,12 +165,12 @@ class Sizer:
     def _demand(self, sizes: Sizes) -> int:
         return max(self.largest_tensor(sizes), OUTPUT_WEIGHT * _largest(self._output_forms, sizes))
 
-    def shrunk(self, sizes: Sizes, budget: int = MAX_TENSOR_BYTES, last_first: bool = False) -> Sizes:
+    def shrunk(self, sizes: Sizes, share: float = 1, last_first: bool = False) -> Sizes:
         """Halves sizes until every tensor fits: those of the first axes, or of the last, before the others."""
         smaller = sizes
         free = [symbol for symbol in self._symbols if symbol not in self.relations]
         for symbol in reversed(free) if last_first else free:
-            while (largest := self._demand(smaller)) > budget:
+            while (largest := self._demand(smaller)) > share * MAX_TENSOR_BYTES:
                 halved = self.related({**smaller, symbol: max(self._span(symbol)[0], 1, smaller[symbol] // 2)})
                 if self._demand(halved) >= largest:
                     break

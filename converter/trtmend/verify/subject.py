@@ -57,8 +57,11 @@ def _is_miscomputed_by_onnxruntime(node: Node) -> bool:
     if node.kind == "Resize":
         form = resize.describe(node)
         return form is not None and form.is_miscomputed_by_onnxruntime
+    dilations = node.attrs.get("dilations") or [1]
     if has(node, Trait.POOLS):  # it pads for the kernel without its dilation
-        return node.attrs.get("auto_pad", "").startswith("SAME") and max(node.attrs.get("dilations") or [1]) > 1
+        return node.attrs.get("auto_pad", "").startswith("SAME") and max(dilations) > 1
+    if node.kind == "Col2Im":  # it reads the wrong planes
+        return len(dilations) != 2 and max(dilations) > 1
     # It returns the lowest float for a masked score, where the standard has minus infinity.
     return node.kind == "Attention" and node.attrs.get("qk_matmul_output_mode") == 2 and len(node.outputs) > 3
 

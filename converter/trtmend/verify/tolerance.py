@@ -16,8 +16,9 @@ from trtmend.verify.metrics import Tolerance, compare_arrays, finite, is_float, 
 ATOL, RTOL = 1e-4, 1e-3
 LOW_PRECISION_STEPS = 4  # epsilons for one rounding; errors add up as the root of the depth
 MAX_LOW_PRECISION_RTOL = 0.06
-OUTLIER_SHARE, OUTLIER_FACTOR = 0.01, 2
+OUTLIER_SHARE, OUTLIER_FACTOR = 0.01, 4
 MAX_SPREAD_SHARE = 0.25  # no allowance comes nearer than this to the standard deviation
+MAX_WIDTH_SHARE = 0.1  # or than this to the range of the values
 MIN_PLANE = 8  # fewer elements say little of their kind
 _SAMPLE = 1 << 16
 _FLAGS: dict[str, tuple[Callable[[float], bool], str]] = {
@@ -47,21 +48,21 @@ class Standard:
 
     lineage: Lineage
     lowered: bool = False  # the candidate computes in a lower precision than the original
+    width: float = 0.0  # of its values over all feeds
     atol: float | None = None
     rtol: float | None = None
     min_cosine: float | None = None
     max_mismatch: float | None = None
     top_k: int | None = None
 
-    @classmethod
-    def of(cls, name: str, expected: np.ndarray, lineage: Lineage, lowered: bool, options: Options) -> Standard:
+    def with_flags(self, name: str, expected: np.ndarray, options: Options) -> Standard:
         """What is given for all outputs loosens no integers, apart from the share that may differ."""
         given = {}
         for keyword in _FLAGS:
             values = by_name(getattr(options, keyword))
             general = values.get(EVERY) if is_float(expected) or keyword == "max_mismatch" else None
             given[keyword] = values.get(name, general)
-        return cls(lineage, lowered, **given)
+        return replace(self, **given)
 
     @property
     def is_lossy(self) -> bool:
@@ -95,9 +96,9 @@ class Standard:
             rtol = rtol if self.rtol is None else self.rtol
             return Tolerance(float(floor.max()), rtol, floor + rtol * size)
         allowed = floor + rtol * size if self.lineage.epsilon == FLOAT_EPSILON else np.maximum(floor, rtol * size)
-        if width := float(np.ptp(finite(expected))):  # a large offset must not hide what rides on it
-            unavoidable = LOW_PRECISION_STEPS * self.lineage.epsilon * size + underflow
-            allowed = np.minimum(allowed, np.maximum(MAX_SPREAD_SHARE * width, unavoidable))
+        if self.width:  # a large offset must not hide what rides on it
+            unavoidable = LOW_PRECISION_STEPS * (FLOAT_EPSILON if self.lowered else self.lineage.epsilon) * size
+            allowed = np.minimum(allowed, np.maximum(MAX_WIDTH_SHARE * self.width, unavoidable))
         return Tolerance(float(floor.max()), rtol, allowed)
 
     def _underflow(self, size: np.ndarray) -> float:
@@ -129,7 +130,9 @@ class Standard:
         if self.lowered and Passed.QUANTISER not in self.lineage:  # more loss than this is the candidate's to avoid
             largest = by_planes(size, lambda x, axes: x.max(axes, keepdims=True), slack=2)
             ceiling = np.minimum(ceiling, self.default_rtol * largest)
-        return np.maximum(ceiling, max(0.01, self.default_rtol) * size) if not spread.any() else ceiling
+        if spread.any():
+            return ceiling
+        return np.minimum(max(0.01, self.default_rtol) * size, MAX_WIDTH_SHARE * self.width or np.inf)
 
 
 def typical_size(size: np.ndarray) -> np.ndarray:

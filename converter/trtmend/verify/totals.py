@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from trtmend.results import FAILED, PASSED, OutputComparison
+from trtmend.results import FAILED, NOT_RUN, PASSED, OutputComparison
 from trtmend.verify.evidence import Evidence
+from trtmend.verify.lineage import Passed
 from trtmend.verify.metrics import as_floats, finite
 from trtmend.verify.tolerance import Standard
 from trtmend.verify.trials import Trial
@@ -61,7 +62,10 @@ class Total:
         """With the feed that did worst. A few unclear feeds are left out; if most are, nothing speaks for it."""
         plain = [pair for pair in self._unclear if pair[1].is_plain]
         if self._worst is None or (2 * len(plain) > self._plain_feeds and not self.has_failed):
-            return (plain or self._unclear)[0]
+            figures, trial = (plain or self._unclear)[0]
+            if Passed.QUANTISER in self.standard.lineage and not self.standard.lowered:  # no rewrite could do better
+                return replace(figures, status=NOT_RUN, message="it is little but its quantisers' noise"), trial
+            return figures, trial
         figures, trial = self._worst
         return replace(figures, excess=self._excess), trial
 

@@ -43,6 +43,7 @@ class Trials:
     coverage: Coverage | None = None
     slowest: float = 0.0  # seconds
     input_ranges: dict[str, list[float]] = field(default_factory=dict)
+    output_ranges: dict[str, list[float]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
 
@@ -86,11 +87,8 @@ class Recorder:
         with quiet():
             for name, array in expected.items():
                 self._evidence[self._original.output_of(name)].add(array)
-        for name, array in feed.items():
-            if array.size:
-                values = finite(array)
-                low, high = self.trials.input_ranges.get(name, (np.inf, -np.inf))
-                self.trials.input_ranges[name] = [min(low, float(values.min())), max(high, float(values.max()))]
+        _widen(self.trials.input_ranges, feed)
+        _widen(self.trials.output_ranges, expected)
         is_void = all(is_float(array) and array.size and np.isnan(array).all() for array in expected.values())
         self.trials.runs.append(Trial(label, make, self.shelf.put(expected), is_plain, not is_void))
         return self.trials.runs[-1]
@@ -113,6 +111,13 @@ class Recorder:
                 for name, array in expected.items()
                 if (output := self._original.output_of(name)) in unchecked
             )
+
+
+def _widen(ranges: dict[str, list[float]], arrays: Feed) -> None:
+    for name, array in arrays.items():
+        if array.size:
+            values, (low, high) = finite(array), ranges.get(name, (np.inf, -np.inf))
+            ranges[name] = [min(low, float(values.min())), max(high, float(values.max()))]
 
 
 def is_finite(results: Feed) -> bool:

@@ -1,0 +1,234 @@
+"""What passes, what fails and what counts as unchecked."""
+
+import numpy as np
+import pytest
+from onnx import helper
+from onnx.reference import ReferenceEvaluator
+
+import trtmend
+from support import floats, parse
+from trtmend.model.files import Model, Scratch
+from trtmend.model.record import Record
+from trtmend.options import Options
+from trtmend.verify.gate import Gate
+from trtmend.verify.interpolation import interpolated
+
+
+def pair(graph, right, wrong, opset=19):
+    return [parse(graph.replace("@", word), opset) for word in (right, wrong)]
+
+
+def comparison(original, candidate, **options):
+    try:
+        return trtmend.compare(original, candidate, **options).onnx_comparison
+    except trtmend.UsageError as error:
+        return error.report.onnx_comparison
+
+
+# Both compute 0.3 x, and round differently.
+THIRDS = "<float a = {0.1}, float b = {3}, float k = {0.3}"
+ONE_WAY, OTHER_WAY = "t = Mul(x, a) s = Mul(t, b)", "s = Mul(x, k)"
+
+
+@pytest.mark.parametrize(
+    ("result", "decision"),
+    [
+        ("int64[4000,1]", "both = Concat<axis=1>(s, level) y = ArgMax<axis=1>(both)"),
+        ("bool[4000,1]", "y = Greater(s, level)"),
+        ("float[4000,1]", "d = Sub(s, level) y = Floor(d)"),
+    ],
+)
+def test_a_decision_may_differ_at_a_tie_and_nowhere_else(result, decision):
+    graph = (
+        f"(float[4000,1] x, float[4000,1] level) => ({result} y) {THIRDS}, float off = {{0.3003}}> {{ @ {decision} }}"
+    )
+    x, level = floats(4000, 1), floats(4000, 1, seed=1)
+    level[:100] = x[:100] * np.float32(0.3)
+    level[100:110] = x[100:110] * np.float32(0.30015)
+    feed = {"x": x, "level": level}
+    tied = comparison(*pair(graph, ONE_WAY, OTHER_WAY), inputs=feed)
+    assert tied.status == "passed" and "at ties" in tied.outputs[0].message
+    assert comparison(*pair(graph, ONE_WAY, "s = Mul(x, off)"), inputs=feed).status == "failed"
+
+
+def test_rows_may_change_places_only_at_tied_scores():
+    graph = f"""(float[400] x, float[400] fixed, float[800,4] boxes) => (float[800,4] y) {THIRDS}, int64[1] n = {{800}}>
+        {{ @ scores = Concat<axis=0>(s, fixed) top, order = TopK(scores, n) y = Gather(boxes, order) }}"""
+    x = floats(400)
+    feed = {"x": x, "fixed": x * np.float32(0.3), "boxes": floats(800, 4)}
+    moved = comparison(*pair(graph, ONE_WAY, OTHER_WAY), inputs=feed)
+    assert moved.status == "passed" and "change places" in moved.outputs[0].message
+    assert comparison(*pair(graph, ONE_WAY, "s = Mul(x, a)"), inputs=feed).status == "failed"
+
+
+def test_a_waveform_whose_phase_is_chaotic_is_compared_by_its_spectrum():
+    graph = f"""(float[1] x, float[1,8192] time) => (float[1,8192] y) {THIRDS},
+        float far = {{3e7}}, float turn = {{6.2831855}}, float loud = {{1.5}}>
+        {{ % big = Mul(s, far) phase = Mod<fmod=1>(big, turn) p = Add(time, phase) w = Sin(p) y = @ }}"""
+    feed = {"x": [1.7], "time": np.arange(8192.0)[None] * 0.4}
+    original = parse(graph.replace("%", ONE_WAY).replace("@", "Identity(w)"))
+    same, louder = pair(graph.replace("%", OTHER_WAY), "Identity(w)", "Mul(w, loud)")
+    assert "its spectrum was compared" in comparison(original, same, inputs=feed).outputs[0].message
+    assert comparison(original, louder, inputs=feed).status == "failed"
+
+
+def test_quantiser_ties_may_spread():
+    graph = f"""(float[64,64] x, float[64,64] w) => (float[64,64] y) {THIRDS}, float step = {{0.01}}>
+        {{ @ q = QuantizeLinear(s, step) d = DequantizeLinear(q, step) y = MatMul(d, w) }}"""
+    x = np.abs(floats(64, 64))
+    x[:, 0] = (np.arange(64) + 0.5) / 30
+    result = comparison(*pair(graph, ONE_WAY, OTHER_WAY), inputs={"x": x, "w": floats(64, 64, seed=1)})
+    assert result.status == "passed" and result.outputs[0].noise > 0.01
+
+
+NEVER = """(float[8] x) => (float[?] y) <float two = {2}, float three = {3}>
+    { s = %(x) c = Greater(s, @) y = Compress(s, c) }"""
+
+
+def test_an_output_that_no_feed_fills_is_checked_through_its_makings(cli):
+    original, other_threshold = pair(NEVER.replace("%", "Sin"), "two", "three")
+    [output] = comparison(original, original).outputs
+    assert output.status == "passed" and "'s'" in output.message
+    assert comparison(original, parse(NEVER.replace("%", "Cos").replace("@", "two"))).status == "failed"
+    outcome = cli("compare", original, other_threshold)
+    assert outcome.code == 2 and "empty on every feed" in outcome.err and "--inputs" in outcome.err
+
+
+def test_one_unchecked_output_is_not_hidden_by_a_checked_one():
+    graph = "(float[8] x) => (float[8] y, bool[8] z) { y = Neg(x) z = @(x) }"
+    result = comparison(*pair(graph, "IsNaN", "IsInf"))
+    assert (result.status, [output.status for output in result.outputs]) == ("not run", ["passed", "not run"])
+
+
+def test_an_output_that_no_input_can_change_is_checked():
+    graph = "(float[2,3] x) => (int64[2] y) { n = @(x) y = Shape(n) }"
+    assert comparison(*pair(graph, "Neg", "Abs")).status == "passed"
+
+
+def test_a_model_is_no_evidence_for_itself():
+    report = trtmend.check(parse("(float[4] x) => (float[4] y) { y = Relu(x) }"))
+    assert (report.onnx_comparison.status, report.onnx_comparison.message) == ("not run", "nothing was rewritten")
+    assert report.network_comparison.status == "passed"
+
+
+def test_compare_does_not_pass_without_a_reference(cli):
+    custom = parse("(float[4] x) => (float[4] y) { y = mine.Thing(x) }", extra_imports=', "mine" : 1')
+    assert cli("compare", custom, custom).code == 2
+
+
+@pytest.mark.parametrize(
+    "drawn",
+    [
+        "r = RandomNormalLike(x)",
+        "r = RandomUniform<shape=[1,4], low=-1.0>()",
+        "p = Sigmoid(x) r = Bernoulli(p)",
+        "r = Dropout(x, half, training)",
+        "c = Multinomial<sample_size=4>(x) r = Cast<to=1>(c)",
+    ],
+)
+def test_random_operators_draw_the_same_noise_in_both_models(drawn):
+    graph = f"(float[N,4] x) => (float[N,4] y) <float half = {{0.5}}, bool training = {{1}}> {{ {drawn} @ }}"
+    dims = {"N": (1, 8, 50)}
+    assert comparison(*pair(graph, "y = Add(x, r)", "y = Add(r, x)"), dims=dims).status == "passed"
+    assert comparison(*pair(graph, "y = Add(x, r)", "y = Sub(x, r)"), dims=dims).status == "failed"
+
+
+def test_two_random_operators_are_told_apart_also_in_the_network():
+    graph = """(float[N,4] x) => (float[N,4] y)
+        { u = RandomNormalLike(x) v = RandomNormalLike(x) d = Sub(u, @) y = Add(x, d) }"""
+    original, mixed_up = pair(graph, "v", "u")
+    assert comparison(original, mixed_up).status == "failed"
+    assert trtmend.check(original, dims={"N": (1, 2, 9)}).network_comparison.status == "passed"
+
+
+def test_a_loss_in_double_is_a_refusal_that_a_value_range_lifts():
+    elapsed = parse("(double[4] t, double[4] t0) => (double[4] y) { y = Sub(t, t0) }")
+    with pytest.raises(trtmend.ConversionError, match=r"Sub 'y'.*float32.*--val-range"):
+        trtmend.rewrite(elapsed)
+    assert trtmend.rewrite(elapsed, value_ranges={"": (0, 10)}).onnx_comparison.status == "passed"
+
+
+LOSSY = """(float[N,50] x) => (float[N,50] y) <float step = {0.02}, int8 zero = {0}> { @ }"""
+EXACT, COARSE = pair(LOSSY, "y = Identity(x)", "q = QuantizeLinear(x, step, zero) y = DequantizeLinear(q, step, zero)")
+
+
+@pytest.mark.parametrize(
+    ("options", "passes"),
+    [
+        ({}, False),
+        ({"min_cosine": 0.999}, True),
+        ({"min_cosine": {"y": 0.999999}}, False),
+        ({"max_mismatch": 0.3, "atol": 0.008}, True),
+        ({"max_mismatch": 0.05, "atol": 0.008}, False),
+        ({"top_k": 1}, False),
+        ({"top_k": 1, "max_mismatch": 0.5}, True),
+    ],
+)
+def test_verdicts_for_a_lossy_model_run_every_feed(options, passes):
+    result = comparison(EXACT, COARSE, dims={"N": (20, 40, 60)}, **options)
+    assert (result.status == "passed", result.feeds) == (passes, 5 if options else 1)
+    assert (result.outputs[0].top_k_share is not None) == ("top_k" in options)
+
+
+def test_no_lossy_verdict_excuses_nan():
+    rooted = parse(LOSSY.replace("@", "s = Sqrt(x) y = Mul(s, s)"))
+    assert comparison(EXACT, rooted, min_cosine=0.1).status == "failed"
+
+
+@pytest.mark.parametrize("options", [{"min_cosine": 2}, {"max_mismatch": 5}, {"top_k": 0}, {"top_k": {"z": 1}}])
+def test_lossy_verdicts_are_checked(options):
+    with pytest.raises(trtmend.UsageError):
+        trtmend.compare(EXACT, COARSE, **options)
+
+
+def test_recorded_half_precision_inputs_and_outputs_pass():
+    original = parse("(float[N,8] x) => (float[N,8] y) { y = Tanh(x) }")
+    half = parse("(float16[N,8] x) => (float16[N,8] y) { y = Tanh(x) }")
+    assert comparison(original, half, precision="float16").status == "failed"
+    Record(types={name: {"from": "float", "to": "float16"} for name in "xy"}, precision="float16").write(half)
+    result = comparison(original, half)
+    assert result.status == "passed" and -1 <= result.input_ranges["x"][0] < 0 < result.input_ranges["x"][1] <= 1
+
+
+def test_one_gate_ranks_many_candidates_on_one_run_of_the_original():
+    def scaled(factor):
+        return Model(parse(f"(float[64] x) => (float[64] y) <float k = {{{factor}}}> {{ y = Mul(x, k) }}"))
+
+    steps = []
+    with Scratch() as scratch:
+        gate = Gate(scaled(1), None, Record(precision="float16"), Options(progress=steps.append), scratch)
+        excesses = [gate.try_model(scaled(factor)).excess for factor in (1.001, 1.01, 1.1)]
+    assert excesses[0] < 1 < excesses[1] < excesses[2]
+    assert sum(step.startswith("Running the original") for step in steps) == len(gate.trials.runs)
+
+
+def test_strings_and_maps_are_compared():
+    labels = (
+        '(float[4,3] x) => (string[4,1] y) <string[3] l = {"a", "b", "@"}> { i = ArgMax<axis=1>(x) y = Gather(l, i) }'
+    )
+    assert [comparison(*pair(labels, "c", last)).status for last in "cd"] == ["passed", "failed"]
+    zipped = (
+        "(float[2,2] x) => (seq(map(int64,float)) y) { s = @(x) y = ai.onnx.ml.ZipMap<classlabels_int64s=[0,1]>(s) }"
+    )
+    soft, hard = (parse(zipped.replace("@", op), 17, ', "ai.onnx.ml" : 1') for op in ("Softmax", "Sigmoid"))
+    assert [comparison(soft, other).status for other in (soft, hard)] == ["passed", "failed"]
+
+
+@pytest.mark.parametrize("mapping", ["half_pixel", "half_pixel_symmetric", "asymmetric", "tf_crop_and_resize"])
+@pytest.mark.parametrize("mode", ["linear", "cubic"])
+@pytest.mark.parametrize("antialias", [0, 1])
+def test_the_interpolation_is_the_standards(mapping, mode, antialias):
+    x, box, scales = floats(2, 9, 7), np.float32([0, -0.13, 0.21, 1, 0.83, 1.17]), np.float32([1, 0.613, 1.77])
+    node = helper.make_node(
+        "Resize",
+        ["x", "box", "scales"],
+        ["y"],
+        mode=mode,
+        antialias=antialias,
+        coordinate_transformation_mode=mapping,
+        exclude_outside=antialias,
+        extrapolation_value=7.0,
+    )
+    [expected] = ReferenceEvaluator(node).run(None, {"x": x, "box": box, "scales": scales})
+    attributes = {entry.name: helper.get_attribute_value(entry) for entry in node.attribute}
+    np.testing.assert_allclose(interpolated(attributes, x, box, scales), expected, atol=1e-5)
