@@ -16,7 +16,7 @@ def _images(g: Writer, count: int) -> str:
 
 
 def _roi_align(g: Writer) -> None:
-    g.opset = g.pick(11, 13, 16, 22)
+    g.opset = g.pick(11, 13, 16, 21)
     images, regions = g.pick(1, 3), g.pick(1, 4, g.dim(0, 5))
     rois = g.input(np.float32, [regions, 4], g.pick((0, 6), (-4, 14), [-1, 0, 2, 5, 6]))
     aligned = g.op(

@@ -11,6 +11,8 @@ def generate(g: Writer) -> None:
     g.opset = g.pick(11, 13, 17, 21)
     batches, classes = g.pick(1, 1, 2, g.dim(1, 3)), g.pick(1, 1, 3, g.dim(1, 2))
     count = g.pick(1, 7, 40, g.dim(0, 30))
+    if g.chance(0.1):  # enough scores to be sifted first
+        classes, count = 110, 40
     # On a coarse grid, boxes repeat, touch, have no area, and overlap by exactly the threshold.
     places: Values = g.pick((0, 4), (-1, 3), [0, 1, 2, 3, 4], [0, 1, 2, 3, 2, 1, np.nan, np.inf])
     marks: Values = g.pick((0, 1), (-1, 1), [0, 0.25, 0.5], [-np.inf, np.finfo(np.float32).min, -1, np.inf])

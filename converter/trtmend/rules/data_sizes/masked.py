@@ -8,7 +8,8 @@ from trtmend.model import dims, types
 from trtmend.rewriting.builder import Value
 from trtmend.rewriting.exits import Declined
 from trtmend.rewriting.rule import Outcome, Site, rule
-from trtmend.rules.data_sizes.rows import ROW_NUMBER, AllRows, Rows
+from trtmend.rules.data_sizes.all_rows import AllRows
+from trtmend.rules.data_sizes.rows import ROW_NUMBER, Rows
 
 _SELECTABLE = (types.FLOAT, types.FLOAT16, types.INT32, types.INT64)  # every runtime has a Where for these
 

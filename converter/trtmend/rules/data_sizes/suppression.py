@@ -19,6 +19,7 @@ from trtmend.rules.data_sizes.compaction import coordinates, true_positions
 from trtmend.rules.data_sizes.fence import count_true, require_top_level
 
 MAX_FIXED_SLOTS = 1 << 16
+MAX_UNSIFTED_SCORES = 4096  # with more, dropping the boxes below the threshold first is worth one more size from data
 
 _LOWEST = np.finfo(np.float32).min
 _DEAD = -math.inf
@@ -59,23 +60,30 @@ def suppress_in_a_loop(
     """NMS = while a box is left: pick argmax(score); drop it, and each box whose IoU with it is above the threshold"""
     require_top_level(site)
     limit = b.constant(0) if limit is None else b.scalar(limit)
-    batches, classes, candidates = b.dims(scores)
+    candidates = b.dim(scores, 2)
+    table, live = _edges(b, boxes, bool(center_point_box)), _live_scores(b, scores, threshold)
+    sifted = None
+    if threshold is not None and site.ranges.bounds(dims.product(scores.shape))[1] > MAX_UNSIFTED_SCORES:
+        is_candidate = b.along("ReduceMax", live, [0, 1], keepdims=0) > _DEAD
+        sifted = true_positions(b, is_candidate | b.equal(b.arange(candidates + 1), 0))
+        table, live, candidates = b.gather(table, sifted, 2), b.gather(live, sifted, 2), b.dim(sifted, 0)
     most = min(_rows_read(b, site.node.outputs[0]), math.inf if limit.constant is None else int(limit.constant))
     is_capped = most < min(dims.bounds(scores.shape[2])[1], MAX_FIXED_SLOTS)
     slots = b.constant(max(int(most), 1)) if is_capped else b.maximum(candidates, 1)
-    picks = _picks(
-        b,
-        _edges(b, boxes, bool(center_point_box)),
-        _live_scores(b, scores, threshold),
-        b.constant(0.0) if overlap is None else b.scalar(overlap),
-        slots,
-    )
+    picks = _picks(b, table, live, b.constant(0.0) if overlap is None else b.scalar(overlap), slots)
     is_picked = picks > 0
     if limit.constant is None or limit.constant < (1 if is_capped else _ANY_COUNT):
         is_picked = is_picked & (b.arange(slots) < limit)
+    return _as_rows(site, picks if sifted is None else b.gather(sifted, picks), is_picked)
+
+
+def _as_rows(site: Site, picks: Value, is_picked: Value) -> Value:
+    """The image, class and box of each pick."""
+    b, is_single = site.b, picks.shape[:2] == (1, 1)
+    batches, classes, slots = b.dims(picks)
     total = b.product([batches, classes, slots])
     picks, is_picked = b.reshape(picks, [total]), b.reshape(is_picked, [total])
-    if scores.shape[:2] == (1, 1) and not site.context.backend.has(DATA_SIZED_LAYERS):
+    if is_single and not site.context.backend.has(DATA_SIZED_LAYERS):
         rows = b.unsqueeze(picks - 1, 1) * [0, 0, 1]
         return b.slice(rows, 0, count_true(b, is_picked))
     found = true_positions(b, is_picked)
