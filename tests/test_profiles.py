@@ -1,4 +1,5 @@
 import json
+import shlex
 from pathlib import Path
 
 import pytest
@@ -38,3 +39,11 @@ def test_profiles_are_spelt_as_in_trtexec(cli):
     [bound] = json.loads(Path("r.json").read_text())["bindings"]["inputs"]
     assert [(profile["min"], profile["max"]) for profile in bound["profiles"]] == [([1], [4]), ([9], [9])]
     assert "numbered 0" in cli("check", "model.onnx", "--profile=1", "--shapes=x:9").err
+
+
+def test_the_flags_that_are_offered_for_a_decoder_work(cli):
+    model = parse("""(int64[B,seq] ids, float[B,past] cache, int64[B,total] mask) => (float[?,?] y) {
+        new = Cast<to=1>(ids) all = Concat<axis=1>(cache, new) m = Cast<to=1>(mask) y = Mul(all, m) }""")
+    error = cli("convert", model, "-o", "out.engine").err
+    flags = shlex.split(error[error.index("--dim") :])
+    assert len(flags) == 8 and cli("convert", model, "-o", "out.engine", *flags).code == 0

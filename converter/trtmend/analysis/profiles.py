@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import math
 import re
-import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -33,23 +32,6 @@ class Profile:
     ranges: Ranges = field(default_factory=Ranges)
     relations: dict[Atom, Dim] = field(default_factory=dict)  # sizes that feeds must compute from others
     parts: list[Profile] = field(default_factory=list)  # the user's profiles, if this one spans several
-
-    def flags_to_copy(self) -> str:
-        """Flags for what is missing, with sizes that are typical of each axis's place."""
-        spans: dict[str, str] = {}
-        for tensor in self.missing:
-            for axis, dim in enumerate(tensor.shape or ()):
-                if isinstance(dim, Expr) and _symbol(dim) not in self.ranges.sizes:
-                    spans.setdefault(str(dim), _typical_span(tensor, axis))
-        unranked = [f"--shapes {shlex.quote(f'{t.name}:1x8')}" for t in self.missing if t.shape is None]
-        return " ".join([*(f"--dim {shlex.quote(f'{name}={span}')}" for name, span in spans.items()), *unranked])
-
-
-def _typical_span(tensor: Tensor, axis: int) -> str:
-    if axis == 0 and tensor.rank != 1:
-        return "1:1:4"
-    is_image_side = tensor.rank == 4 and any(dim in (1, 3, 4) for dim in (tensor.shape or ())[1::2])
-    return "32:224:512" if is_image_side else "1:32:128"
 
 
 def _symbol(dim: Dim) -> Atom:

@@ -148,7 +148,7 @@ def _impossible_shapes(graph: Graph, profile: Profile) -> list[Finding]:
 
 
 def impossible_range(node: Node, point: str, inputs: list[str], reason: str) -> Finding:
-    names = ", ".join(f"'{name}'" for name in inputs)
+    names = ", ".join(f"'{name}'" for name in inputs[:3]) + (" and others" if len(inputs) > 3 else "")
     problem = Problem(
         IMPOSSIBLE_RANGE, f"the model fails at the {point} shape of input {names}: {reason}", miscomputes=True
     )
@@ -156,5 +156,6 @@ def impossible_range(node: Node, point: str, inputs: list[str], reason: str) -> 
         node,
         problem,
         "blocked",
-        f"Give {names} shapes that the model accepts, or export it again without the traced size.",
+        "Give shapes that the model accepts, relate its sizes as in --dim total=seq+past, or export it again"
+        " without the traced size.",
     )

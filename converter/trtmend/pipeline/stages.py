@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
+from trtmend.analysis.suggestions import flags_to_copy
 from trtmend.errors import ConversionError, LengthNeededError, UsageError
 from trtmend.legality.data_sizes import UNBOUNDED_SIZE
 from trtmend.pipeline.building import build
@@ -73,4 +74,5 @@ def _without_the_rest(outcome: Outcome, reason: str) -> Outcome:
 def _ranges_needed(mended: Mended) -> str:
     names = [f"'{tensor.name}' {list(tensor.shape or ['...'])}" for tensor in mended.profile.missing]
     listed = ", ".join(names if len(names) <= 3 else [*names[:2], f"{len(names) - 2} more inputs"])
-    return f"an engine needs shape ranges for {listed}; put your own sizes into: {mended.profile.flags_to_copy()}"
+    flags = flags_to_copy(mended.graph, mended.profile)
+    return f"an engine needs shape ranges for {listed}; put your own sizes into: {flags}"

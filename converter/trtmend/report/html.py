@@ -48,7 +48,9 @@ def _part(report: Report) -> Element:
     section = _tag("section", _tag("h2", report.source))
     for title, entries in reversed(list(words.sections(report))):
         section.extend([_tag("h3", title), *map(_entry, entries)])
-    section.extend(_tag("p", line) for line in (*words.remarks(report), *words.timing_lines(report)))
+    section.extend(
+        _tag("p", line) for line in (*words.remarks(report), *words.binding_lines(report), *words.timing_lines(report))
+    )
     for name, step in report.steps.items():
         section.extend([_tag("h3", name), _step(step)])
     return section

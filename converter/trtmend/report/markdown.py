@@ -23,7 +23,7 @@ def _part(report: Report) -> Iterator[str]:
     for title, entries in words.sections(report):
         rows = [(entry.cause, words.some(list(map(words.place, entry.nodes)), 5), entry.action) for entry in entries]
         yield from (f"**{title}**", "", *_table(("Cause", "Nodes", "Action"), rows))
-    yield from _list([*words.remarks(report), *words.timing_lines(report)])
+    yield from _list([*words.remarks(report), *words.binding_lines(report), *words.timing_lines(report)])
     for name, step in report.steps.items():
         yield from (f"**{name}** {_text(words.step_summary(step))}", "")
         if isinstance(step, Comparison) and step.outputs:

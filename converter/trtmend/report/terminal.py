@@ -45,8 +45,8 @@ def show(report: Report, console: Console, verbose: bool) -> None:
                 console.print(_table(step, verbose), soft_wrap=False)
             for detail in words.comparison_details(step):
                 line(f"  {detail}")
-        for timing in words.timing_lines(part):
-            line(timing)
+        for text in (*(words.binding_lines(part) if verbose else ()), *words.timing_lines(part)):
+            line(text)
     for file in report.files:
         line(f"Wrote {file}", "bold")
 

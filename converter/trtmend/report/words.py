@@ -47,9 +47,13 @@ def verdict(report: Report) -> str:
         return f"The model cannot be converted: {counted(len(blocked), 'node')} blocked"
     if not report.ok:
         return _FAILURES.get(report.exit_code, "The command could not finish")
+    if report.timings and all(step.status != PASSED for step in report.steps.values()):
+        return "Done"  # an engine was timed as it is
     repaired = {(f.node, f.scope) for part in parts for f in part.findings if f.status == "fixed"}
     clauses = [f"{counted(len(repaired), 'node')} repaired"] if repaired else []
-    if not repaired and report.command != "compare":
+    if report.precision:
+        clauses.append(f"lowered to {report.precision.dtype}")
+    if not clauses and report.command != "compare":
         clauses.append("no node needs repair")
     for title, has_passed in (("passed", True), ("not run", False)):
         steps = (name for part in parts for name, step in part.steps.items() if (step.status == PASSED) == has_passed)
@@ -157,6 +161,16 @@ def output_row(output: OutputComparison) -> tuple[str, ...]:
         f"{output.mismatch_share:.2%}",
     )
     return (output.name, output.status, *figures, cosine)
+
+
+def binding_lines(report: Report) -> Iterator[str]:
+    if report.bindings is None:
+        return
+    yield f"The engine is for {report.bindings.runtime}, on {', '.join(report.bindings.target_gpus) or 'this GPU'}."
+    for side, bindings in (("Input", report.bindings.inputs), ("Output", report.bindings.outputs)):
+        for bound in bindings:
+            spans = "".join(f"; {profile['min']} to {profile['max']}" for profile in bound.profiles)
+            yield f"{side} '{bound.name}': {bound.dtype} {list(bound.shape)}{spans}"
 
 
 def timing_lines(report: Report) -> Iterator[str]:

@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from trtmend.analysis.interface import fed_inputs
+from trtmend.analysis.suggestions import flags_to_copy
 from trtmend.errors import UsageError
 from trtmend.model.files import Model, Scratch
 from trtmend.model.record import Record
@@ -150,7 +151,9 @@ class Gate:
         """`run` gives the outputs for each feed, or why there are none."""
         profile = self._original.profile
         if profile.missing and not self._options.inputs:
-            raise UsageError(f"give the engine's shape ranges, or --inputs: {profile.flags_to_copy()}")
+            raise UsageError(
+                f"give the engine's shape ranges, or --inputs: {flags_to_copy(self.subject.graph, profile)}"
+            )
         if skipped := self.not_run():
             return skipped
         self._options.progress("Running the engine")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Iterator, Mapping
 
 from trtmend.analysis.analysed import Analysed
@@ -19,6 +20,7 @@ from trtmend.rules.precision.sensitivity import sensitive_nodes
 from trtmend.rules.precision.simulation import simulate
 
 Kept = Mapping[Node, str]  # each with its reason
+_TABLE = 1 << 12  # elements
 _COMMON = ("Conv", "MatMul", "Gemm", "Add", "Mul", "Relu", "Reshape", "Transpose")
 
 
@@ -51,11 +53,8 @@ class Lowering:
         has_work = any(node not in kept for node in self.nodes if node in self.work)
         for region in self._regions({node for node in self.nodes if node not in kept}):
             only_copies = all(has(node, Trait.MOVES, Trait.EXACT) for node in region)
-            if (
-                self.work.keys().isdisjoint(region)
-                and (has_work or only_copies)
-                and not self._touches_interface(region)
-            ):
+            pays = not self.work.keys().isdisjoint(region) or any(map(_reads_a_table, region))
+            if not pays and (has_work or only_copies) and not self._touches_interface(region):
                 kept |= dict.fromkeys(region, "the Casts around it would cost more than it saves")
         return kept
 
@@ -129,6 +128,11 @@ def _computes_in_float(node: Node) -> bool:
         return False
     tensors = node.outputs if node.kind == "Cast" else (*node.inputs, *node.outputs)
     return any(tensor.name and tensor.dtype == types.FLOAT for tensor in tensors)
+
+
+def _reads_a_table(node: Node) -> bool:
+    """Such as an embedding's, which is worth halving."""
+    return any(t.stored and t.dtype == types.FLOAT and math.prod(t.stored.shape) >= _TABLE for t in node.inputs)
 
 
 def _with_edges(graph: Graph) -> Iterator[Graph | Node]:
