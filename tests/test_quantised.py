@@ -88,6 +88,12 @@ def test_the_report_says_where_half_precision_is_likely_faster(setting):
     assert any("--fp16" in note for note in converted("transformer", sample("transformer", setting), False).notes)
 
 
+@pytest.mark.parametrize("setting", [DEFAULT, "QOperator/QUInt8-asymmetric/QInt8-symmetric/per-channel"])
+def test_the_gate_allows_for_rounding_ties(setting):
+    report = converted("cnn", sample("cnn", setting))
+    assert (report.onnx_comparison.status, report.network_comparison.status) == ("passed", "passed")
+
+
 def test_a_zero_point_after_a_conv_goes_into_its_bias():
     result = repaired(sample("cnn", DEFAULT))
     makers = {name: node.op_type for node in result.graph.node for name in node.output}
@@ -142,7 +148,7 @@ def test_a_table_stays_small_and_is_stored_once(dtype):
     original = model_of(
         """(int64[3] i) => (float[3,256] y) {
             q = Gather(w, i) e = DequantizeLinear(q, s, z) all = DequantizeLinear(w, s, z)
-            y = Gemm<transB = 1>(e, all) }""",
+            h = Neg(e) y = Gemm<transB = 1>(h, all) }""",
         w=random_bytes(256, 256).astype(np.int32).astype(dtype),
         s=np.float32(2**-10),
         z=np.array(3).astype(dtype),
@@ -203,6 +209,12 @@ def test_the_reference_does_not_saturate(op, left, right):
 def test_multiply_adds(operator, x, w, count):
     model = parse(f"(float{x} x, float{w} w) => (float[] y) {{ y = {operator}(x, w) }}")
     assert multiply_adds(Analysed(Model(model)).analyse().graph.nodes[0], Ranges()) == count
+
+
+def test_weights_that_do_not_fit_their_attributes_are_refused():
+    text = "(float[2,32] x) => (float[2,4] y) { y = com.microsoft.MatMulNBits<K=32, N=4, block_size=16>(x, w, s) }"
+    with pytest.raises(trtmend.ConversionError, match="24 elements of weights"):
+        trtmend.rewrite(model_of(text, w=random_bytes(3, 8), s=floats(4, 2)), verify=False)
 
 
 def test_a_type_that_has_no_form_is_refused_with_its_cause():

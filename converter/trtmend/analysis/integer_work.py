@@ -32,9 +32,8 @@ def integer_work(graph: Graph, ranges: Ranges) -> IntegerWork:
     if not any(counts.values()):
         return IntegerWork()
     scopes = [set(body.nodes) for node in graph.walk() for body in node.bodies.values()] + [set(graph.nodes)]
-    share = sum(counts[node] for scope in scopes for node in scope if _has_integer_form(node, scope)) / sum(
-        counts.values()
-    )
+    kept = sum(counts[node] for scope in scopes for node in scope if _has_integer_form(node, scope))
+    share = kept / sum(counts.values())
     if not origins.isdisjoint(_DYNAMIC):
         cause = "Dynamic quantisation measures, rounds and corrects the activations in float around every product"
         return IntegerWork(share, (f"{cause}: {_ADVICE}",))

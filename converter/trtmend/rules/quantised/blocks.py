@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable
 
 import numpy as np
@@ -107,7 +108,12 @@ def matmul_n_bits(
         raise Declined("its weights are not packed in the portable layout of 2, 4 or 8 bits")
     if groups is not None and zeros is not None and zeros.dtype == types.UINT8:
         raise Declined("ONNX Runtime does not apply packed zero points by g_idx, so its meaning is in doubt")
-    count, order = -(-K // block_size), _order_by_group(groups, K, block_size)
+    count = _block_count(K, block_size)
+    _check_size(data, N * count * block_size * bits // 8, "weights")
+    _check_size(scales, N * count, "scales")
+    if zeros is not None:
+        _check_size(zeros, N * (-(-count * bits // 8) if zeros.dtype == types.UINT8 else count), "zero points")
+    order = _order_by_group(groups, K, block_size)
     if order is not None:
         x = b.gather(x, order, -1)
 
@@ -128,6 +134,19 @@ def matmul_n_bits(
         zero = zero.cast(types.FLOAT)
     y = block_matmul(x, w, Grid(scale, zero, 0, block_size), site.context.backend)
     return y if bias is None else y + bias
+
+
+def _block_count(length: int, block: int) -> int:
+    if min(length, block) < 1:
+        raise Declined("its sizes are not all positive")
+    return -(-length // block)
+
+
+def _check_size(x: Value, size: int, what: str) -> None:
+    if not is_fixed(x.tensor):
+        raise Declined(f"its {what} are not constant")
+    if (found := math.prod(x.tensor.static_shape or ())) != size:
+        raise Declined(f"it has {found:,} elements of {what}, where its attributes call for {size:,}")
 
 
 def _order_by_group(groups: Value | None, depth: int, block: int) -> np.ndarray | None:
@@ -158,6 +177,8 @@ def matmul_bnb4(
     """MatMulBnb4(x, codes, absmax) = x @ (codebook[codes] * absmax of each block)"""
     if quant_type not in range(len(_CODEBOOKS)):
         raise Declined(f"no codebook is known for quant_type {quant_type}")
+    _check_size(peaks, _block_count(K * N, block_size), "scales")
+    _check_size(data, (K * N + 1) // 2, "weights")
 
     def in_blocks() -> Value:
         codes = _unpacked(array_of(data).reshape(-1, 1), 4)[:, ::-1].ravel()[: K * N]

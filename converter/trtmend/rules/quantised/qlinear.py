@@ -9,6 +9,7 @@ from trtmend.analysis.quantised import is_fixed
 from trtmend.legality.problem import MISSING_OPERATOR
 from trtmend.model import types
 from trtmend.rewriting.builder import Builder, Value
+from trtmend.rewriting.exits import Declined
 from trtmend.rewriting.lowering import lowering
 from trtmend.rewriting.rule import Outcome, Site, rule
 from trtmend.rules.quantised.dynamic import ON_INT8, dequantised
@@ -154,7 +155,8 @@ def qlinear_softmax(
     axis: int = -1,
 ) -> Value:
     """round(Softmax(DequantizeLinear(x)) * floor(1 / y_scale)) + y_zero, as ONNX Runtime computes it"""
-    assert y_scale is not None
+    if y_scale is None:
+        raise Declined("it lacks the input y_scale")
     floats = dequantised(x, x_scale, x_zero)
     if opset < 13:
         y = b.reshape(b.op("Softmax", b.op("Flatten", floats, axis=axis), axis=1), b.dims(floats))

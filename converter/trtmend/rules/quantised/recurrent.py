@@ -14,6 +14,7 @@ from trtmend.rules.quantised.integers import array_of
 from trtmend.rules.quantised.sums import integer_matmul
 
 _ACTIVATIONS = ["sigmoid", "tanh", "tanh"]
+_IS_REVERSE = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
 Cell = Callable[[Value, Value, Value], tuple[Value, Value]]
 
 
@@ -39,6 +40,8 @@ def dynamic_quantize_lstm(
     """LSTM, with DynamicQuantizeMatMul(x, W) for all steps at once and DynamicQuantizeMatMul(h, R) for each row of h"""
     if any(name.lower() != _ACTIVATIONS[position % 3] for position, name in enumerate(activations)):
         raise Declined("no form is known for activations other than its default ones")
+    if direction not in _IS_REVERSE or len(grids) != 4:
+        raise Declined("it lacks a valid direction, or the scales and zero points of W and R")
     if lengths is not None:  # the input's range is that of the steps which any row reaches
         is_reached = b.arange(b.dim(x, 0)) < b.op("ReduceMax", lengths, keepdims=0).cast(types.INT64)
         x = b.where(b.unsqueeze(is_reached, 1, 2), x, 0.0)
@@ -63,8 +66,7 @@ def dynamic_quantize_lstm(
         h, c = (zeros if first is None else b.gather(first, index) for first in (first_h, first_c))
         return _over_steps(cell, inputs, h, c, lengths, is_reverse)
 
-    reversals = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}[direction]
-    y, h, c = zip(*(one_direction(*pair) for pair in enumerate(reversals)), strict=True)
+    y, h, c = zip(*(one_direction(*pair) for pair in enumerate(_IS_REVERSE[direction])), strict=True)
     return [b.stack(y, 1), b.stack(h), b.stack(c)]
 
 
