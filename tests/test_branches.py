@@ -196,12 +196,13 @@ def test_a_failure_that_no_retry_cures_is_narrowed_to_its_node(monkeypatch, tmp_
     assert ops_of(onnx.load(tmp_path / "small.onnx")) == ["Neg", "Erf"]
 
 
-def test_branches_of_two_sizes_beside_an_lstm_name_the_flag():
+def test_branches_of_two_sizes_beside_an_lstm_are_selected_by_a_size_from_data():
     body = "s = LSTM<hidden_size=1>(x, w, w) v = Reshape(s, flat) " + branches("a = Concat<axis=0>(v, v)", "b = Neg(v)")
     original, options = model("bool c, float[N,1,1] x", "float[?]", body), ranges(x=([1, 1, 1], [2, 1, 1], [4, 1, 1]))
-    [blocker] = trtmend.check(original, **options).blockers
-    assert blocker.code == "if-beside-loop" and "--split-on c" in blocker.action
-    assert trtmend.check(original, split_on="c", **options)
+    report = trtmend.rewrite(original, **options)
+    assert report.build.status == "passed" and "If" not in ops_of(report.model)
+    for taken in (True, False):
+        assert_equal_on(original, report.model, {"c": taken, "x": floats(3, 1, 1)})
 
 
 def test_branches_of_two_shapes_are_selected_for_standard_tensorrt():

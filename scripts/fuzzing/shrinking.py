@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import time
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -13,7 +14,7 @@ from fuzzing.judging import Checks, Verdict, judge
 from fuzzing.writer import Sample
 from trtmend.model.storage import graphs_in
 
-MAX_ATTEMPTS = 400
+SECONDS_TO_SHRINK = 30
 
 
 def gist(cause: str) -> str:
@@ -22,12 +23,11 @@ def gist(cause: str) -> str:
 
 
 def shrink(sample: Sample, verdict: Verdict, checks: Checks) -> tuple[Sample, Verdict]:
-    attempts, has_shrunk = 0, True
+    deadline, has_shrunk = time.monotonic() + SECONDS_TO_SHRINK, True
     while has_shrunk:
         has_shrunk = False
         for model in _smaller(sample.model):
-            attempts += 1
-            if attempts > MAX_ATTEMPTS:
+            if time.monotonic() > deadline:
                 return sample, verdict
             candidate = replace(sample, model=model)
             found = judge(candidate, checks)

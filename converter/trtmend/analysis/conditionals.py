@@ -88,6 +88,16 @@ def _sources(tensor: Tensor, facts: Facts) -> Iterator[Tensor]:
             yield from _sources(branch_result(tensor, condition), known)
 
 
+def alternatives(tensor: Tensor) -> Iterator[Tensor]:
+    """The tensors that Ifs choose this one from."""
+    node = (tensor := unwrapped(tensor)).producer
+    if node is None or node.kind != "If" or not has_runtime_shape(tensor):
+        yield tensor
+        return
+    for condition in (True, False):
+        yield from alternatives(branch_result(tensor, condition))
+
+
 def _shape_when_taken(node: Node, result: Tensor, condition: bool) -> tuple[Dim, ...] | None:
     """After a `break`, TorchScript passes on placeholders of another rank, which a later If then never picks."""
     if result.shape is not None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
 
 from trtmend.analysis.conditionals import as_number, branch_result, unwrapped, ways_to
@@ -43,7 +44,8 @@ class GoingOn:
             for flag, value in first.items()
             if flag is not body.inputs[1] and all(way.get(flag) == value for way in others)
         }
-        self.has_one_reason = len(self._ways) == len(self.facts) == 1
+        self.is_possible = bool(self._ways)
+        self.has_one_way = len(self._ways) == 1
 
     def value_of(self, flag: Tensor) -> bool | None:
         possible = [value for value in (True, False) if any(ways_to(flag, value, way) for way in self._ways)]
@@ -69,13 +71,19 @@ class TripBound:
 def trip_bound(loop: Node) -> TripBound | None:
     """From a condition that compares a counter, or a growing length, with something that stays the same."""
     going_on = GoingOn(loop.bodies["body"])
+    if not going_on.is_possible:
+        return TripBound(1, {}, is_reached=True)
     counters = _Counters(loop, going_on)
+    bounds = []
     for flag, value in going_on.facts.items():
         margin = counters.margin(flag, value)
         if margin is not None and (course := counters.course(margin)) and course[1] < 0:
             first, step = course
-            return TripBound(1 + dims.maximum(dims.ceildiv(first, -step), 0), counters.outer, going_on.has_one_reason)
-    return None
+            bounds.append(1 + dims.maximum(dims.ceildiv(first, -step), 0))
+    if not bounds:
+        return None
+    is_reached = going_on.has_one_way and len(bounds) == len(going_on.facts)
+    return TripBound(functools.reduce(dims.minimum, bounds), counters.outer, is_reached)
 
 
 def window_of(node: Node, loop: Node, ranges: Ranges) -> tuple[int, int] | None:

@@ -44,19 +44,20 @@ _BESIDE_LOOP_MESSAGES = (
 def problems(node: Node, context: Context) -> Iterator[Problem]:
     if context.in_branch and impossible_requirements(node, context):
         cause = "TensorRT checks the shapes of both branches, and these are impossible when this one is not taken"
-        advice = how_to_decide(next(outer for outer in reversed(context.enclosing) if outer.kind == "If"))
-        yield Problem(BRANCH_SHAPE, cause, advice)
+        choice = next(outer for outer in reversed(context.enclosing) if outer.kind == "If")
+        yield Problem(BRANCH_SHAPE, cause, how_to_decide(choice, "both branches accept every shape"))
     if node.op != "If":
         return
     advice = how_to_decide(node)
     pairs = branch_pairs(node)
     inner = [inside for body in node.bodies.values() for inside in body.nodes]
     if any(then.is_sequence for then, _ in pairs):
-        yield Problem(IF_SEQUENCE, "the branches return a sequence", advice)
+        yield Problem(IF_SEQUENCE, "the branches return a sequence", how_to_decide(node, "they return tensors"))
     elif any(map(_differ_in_rank, pairs)):
         yield Problem(IF_RANK, "the branches return tensors of different ranks", advice)
     if misplaced := sorted({inside.op for inside in walk(inner) if cannot_be_in_a_branch(inside)}):
-        yield Problem(IF_OPERATOR, f"TensorRT cannot build {' or '.join(misplaced)} inside a branch", advice)
+        cause = f"TensorRT cannot build this use of {' or '.join(misplaced)} inside a branch"
+        yield Problem(IF_OPERATOR, cause, how_to_decide(node, "it runs before the If"))
     if any(map(cannot_nest, inner)):
         yield Problem(IF_NESTED, "TensorRT cannot nest Ifs whose results have a dynamic size", advice)
     is_limited = not context.backend.has(BRANCHES_OF_ANY_DYNAMIC_SHAPE)
@@ -67,7 +68,9 @@ def problems(node: Node, context: Context) -> Iterator[Problem]:
     if not context.backend.has(BRANCHES_OF_TWO_SHAPES) and any(has_runtime_shape(tensor) for tensor in node.outputs):
         yield Problem(IF_SHAPES, "before 10.11, standard TensorRT needs both branches to return one shape", advice)
     if any(tensor.dtype in (types.INT32, types.INT64) and decides_a_shape(tensor) for tensor in node.outputs):
-        yield Problem(IF_AS_SHAPE, "TensorRT cannot use what an If returns as a shape", advice)
+        yield Problem(
+            IF_AS_SHAPE, "TensorRT cannot use what an If returns as a shape", how_to_decide(node, "it is a Where")
+        )
     if context.cautious and node.proto:
         yield Problem(IF_SUSPECT, "the build failed, and this If may be the reason", advice)
 
@@ -129,15 +132,18 @@ def impossible_requirements(node: Node, context: Context) -> list[Requirement]:
     ]
 
 
-def how_to_decide(node: Node) -> str:
-    flags = [tensor for tensor in deciding_inputs(node.inputs[0]) if tensor.static_shape in ((), (1,))]
-    if flags:
-        name = flags[0].name
-        value, values = ("true|false", "") if flags[0].dtype == types.BOOL else ("VALUE", "=V1,V2")
-        return f"Input '{name}' decides it: use --set {name}={value}, or --split-on {name}{values} for one result each."
-    if inputs := deciding_inputs(node.inputs[0]):
-        return f"The values of '{inputs[0].name}' decide it: make both branches return one shape, or use --set."
-    sizes = sorted(symbol.name for symbol in dims.symbols(condition_of(node)) if symbol.kind == "input")
-    return (
-        f"The size {', '.join(sizes) or 'of an input'} decides it: give shape ranges within which one branch is taken."
-    )
+def how_to_decide(node: Node, remedy: str = "both branches return one shape") -> str:
+    """How to settle the condition beforehand or, where no flag can, what the model must be changed to."""
+    inputs = deciding_inputs(node.inputs[0])
+    symbols = dims.symbols(condition_of(node))
+    if inputs and all(tensor.static_shape in ((), (1,)) for tensor in inputs):
+        flags = " ".join(f"--set {x.name}={'true|false' if x.dtype == types.BOOL else 'VALUE'}" for x in inputs)
+        if len(inputs) > 1:
+            return f"Inputs {', '.join(repr(x.name) for x in inputs)} decide it: use {flags}."
+        name, values = inputs[0].name, "" if inputs[0].dtype == types.BOOL else "=V1,V2"
+        return f"Input '{name}' decides it: use {flags}, or --split-on {name}{values} for one result each."
+    if not inputs and symbols and all(symbol.kind == "input" for symbol in symbols):
+        sizes = ", ".join(sorted(symbol.name for symbol in symbols))
+        return f"The size {sizes} decides it: give shape ranges within which one branch is taken."
+    deciding = next((f"The values of '{x.name}' decide it" for x in inputs if x.static_shape not in ((), (1,))), None)
+    return f"{deciding or 'It is decided at run time'}: change the model so that {remedy}."

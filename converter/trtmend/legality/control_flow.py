@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from trtmend.analysis.conditionals import deciding_inputs
+from trtmend.analysis.conditionals import alternatives, deciding_inputs
 from trtmend.analysis.loops import (
     NO_LIMIT,
-    GoingOn,
     can_stop,
     has_limit,
     is_read,
@@ -20,7 +19,7 @@ from trtmend.analysis.values import single_element
 from trtmend.legality.backend import DATA_SIZED_LAYERS
 from trtmend.legality.problem import Code, Context, Problem
 from trtmend.model import dims
-from trtmend.model.graph import Node
+from trtmend.model.graph import Node, Tensor
 from trtmend.model.marks import Mark
 
 SEQUENCE = Code("sequence")
@@ -80,15 +79,17 @@ def _sized_by_iteration(loop: Node, context: Context) -> Node | None:
 def _carries_a_changing_shape(node: Node) -> bool:
     """Only a provable change counts: sizes that are merely unknown mostly stay the same."""
     body = node.bodies["body"]
-    going_on = GoingOn(body)
-    for start, before, after in zip(node.inputs[2:], body.inputs[2:], body.outputs[1:], strict=False):
-        sizes = list(zip(start.shape or (), before.shape or (), going_on.resolved(after).shape or (), strict=False))
-        varying = frozenset().union(*(dims.symbols(old) for first, old, _ in sizes if old != first))
-        for first, old, new in sizes:
-            is_other = isinstance(new - first, int) and new != first
-            if is_other or (old != new and not varying.isdisjoint(dims.symbols(new))):
-                return True
-    return False
+    states = zip(node.inputs[2:], body.inputs[2:], body.outputs[1:], strict=False)
+    return any(_changes(start, before, option) for start, before, after in states for option in alternatives(after))
+
+
+def _changes(start: Tensor, before: Tensor, after: Tensor) -> bool:
+    sizes = list(zip(start.shape or (), before.shape or (), after.shape or (), strict=False))
+    varying = frozenset().union(*(dims.symbols(old) for first, old, _ in sizes if old != first))
+    return any(
+        (isinstance(new - first, int) and new != first) or (old != new and not varying.isdisjoint(dims.symbols(new)))
+        for first, old, new in sizes
+    )
 
 
 def _how_to_bound(node: Node) -> str:
@@ -120,7 +121,9 @@ def _trip_problems(node: Node, context: Context) -> Iterator[Problem]:
     if not has_limit(node):
         if scan_outputs(node):
             cause = "TensorRT needs a trip count to collect what each iteration gives, and this Loop has none"
-            advice = "Give --max-length N, where N is the greatest number of iterations that you need."
+            advice = "Give it a trip count in the model."
+            if can_assume_a_limit(context):
+                advice = "Give --max-length N, where N is the greatest number of iterations that you need."
             yield Problem(LOOP_LIMIT, cause, advice)
         elif is_read(body.inputs[0]):
             yield Problem(LOOP_LIMIT, "TensorRT numbers the iterations only of a Loop that has a trip count")
@@ -131,6 +134,11 @@ def _trip_problems(node: Node, context: Context) -> Iterator[Problem]:
     if CUT not in node.marks and any(map(is_read, scan_outputs(node))) and _may_end_early(node, context):
         cause = "TensorRT gives a row for every trip that the count allows, also if the condition ends the Loop sooner"
         yield Problem(LOOP_EARLY_END, cause, miscomputes=True)
+
+
+def can_assume_a_limit(context: Context) -> bool:
+    """Only there do the rules for sizes from data make an excess show in the outputs."""
+    return not context.enclosing and not context.backend.has(DATA_SIZED_LAYERS)
 
 
 def _may_be_no_count(node: Node, context: Context) -> bool:

@@ -31,6 +31,8 @@ from trtmend.rewriting.sizes import size_value
 MAX_TRIED_SIZES = 1 << 20
 MAX_CORRECTIONS = 1024
 
+_ROUNDED = "computed in float, which is not exact; a size that follows from it is corrected"
+_NARROW = "narrower shape ranges help"
 _WHOLE = Mark("its carrier is the Cast of an int64 that holds the exact value")
 _KEEP_WHOLE = ("Add", "Sub", "Neg", "Abs", "Min", "Max", "Floor", "Ceil", "Round")
 _FUNCTIONS: dict[str, Callable[..., Any]] = NUMPY_FUNCTIONS | {
@@ -84,7 +86,8 @@ def _applied(function: Callable[..., Any], *operands: _Formula) -> _Formula:
 
 def _result_formulas(node: Node) -> np.ndarray:
     count = 1 if node.op in MOVES and node.op != "Concat" else len(node.inputs)
-    operands, others = [_formulas(tensor) for tensor in node.inputs[:count]], node.inputs[count:]
+    operands: list[Any] = [_formulas(tensor) for tensor in node.inputs[:count]]
+    others = node.inputs[count:]
     if any(operand is None for operand in operands) or not all(x.is_constant for x in others if x.name):
         raise Declined
     if node.op in MOVES:
@@ -94,7 +97,7 @@ def _result_formulas(node: Node) -> np.ndarray:
     return np.asarray(np.frompyfunc(functools.partial(_applied, function), count, 1)(*operands), object)
 
 
-@rule("Cast", *_FUNCTIONS, *(MOVES.keys() - {"Split"}), fixes=[DOUBLE], action="computed in float")
+@rule("Cast", *_FUNCTIONS, *(MOVES.keys() - {"Split"}), fixes=[DOUBLE], action=_ROUNDED)
 def exact_sizes(site: Site) -> Outcome:
     """floor(n · k) in double = the same in float, corrected at the sizes n where the two differ"""
     b, node = site.b, site.node
@@ -137,18 +140,21 @@ def _as_double(carrier: Value, mark: Mark) -> Value:
 
 
 def _corrected(site: Site, y: Value, formulas: Sequence[_Formula]) -> tuple[Value, str]:
-    b, corrections, assumed = site.b, [], []
-    dtype = types.FLOAT if y.dtype == types.FLOAT else types.INT64
+    b, dtype = site.b, types.FLOAT if y.dtype == types.FLOAT else types.INT64
+    corrections, least, assumed = [], [], []
     for formula in formulas:
         spans = _spans(site, formula.symbols)
         assumed += [span[-1] for symbol, span in spans.items() if symbol not in site.ranges.sizes]
-        corrections.append(_correction(site, formula, spans, dtype))
-    action = "computed in float, and equal to the double for every size " + (
-        f"up to {min(assumed):,}" if assumed else "in the ranges"
-    )
+        exact, rounded = _tabulated(formula, spans, dtype)
+        corrections.append(_correction(site, exact - rounded, spans, dtype))
+        least.append(exact.min())
+    scope = f"up to {min(assumed):,}" if assumed else "in the ranges"
+    action = f"computed in float, and equal to the double for every size {scope}"
     if all(correction.constant == 0 for correction in corrections):
         return y, action
-    return (y.cast(dtype) + b.reshape(b.stack(corrections), b.dims(y))).cast(y.dtype), action
+    # TensorRT bounds a size by intervals, by which a sum of corrections could make it negative.
+    corrected = b.maximum(b.reshape(y.cast(dtype), [-1]) + b.stack(corrections), b.constant(least, dtype))
+    return b.reshape(corrected, b.dims(y)).cast(y.dtype), action
 
 
 def _spans(site: Site, symbols: frozenset[Atom]) -> dict[Atom, range]:
@@ -157,27 +163,29 @@ def _spans(site: Site, symbols: frozenset[Atom]) -> dict[Atom, range]:
     spans = {symbol: span for symbol in ordered if (span := site.ranges.span(symbol))}
     left = MAX_TRIED_SIZES // math.prod(map(len, spans.values()))
     if left < 64 ** (len(ordered) - len(spans)):
-        raise Declined(
-            f"it makes a size, and its inputs have more than {MAX_TRIED_SIZES:,} shapes at which to check it"
-        )
+        raise Declined(f"it makes a size that would be checked at over {MAX_TRIED_SIZES:,} shapes; {_NARROW}")
     return {
         symbol: spans.get(symbol) or range(1, 1 + int(left ** (1 / (len(ordered) - len(spans))))) for symbol in ordered
     }
 
 
-def _correction(site: Site, formula: _Formula, spans: dict[Atom, range], dtype: int) -> Value:
-    b = site.b
+def _tabulated(formula: _Formula, spans: dict[Atom, range], dtype: int) -> tuple[np.ndarray, np.ndarray]:
+    """At every combination of sizes: what the model gives, and what float does. Both are 0 where they are no number."""
     grids = np.meshgrid(*(np.arange(span.start, span.stop) for span in spans.values()), indexing="ij")
     with np.errstate(all="ignore"):
         exact, rounded = (
-            np.float64(formula.compute(dict(zip(spans, grids, strict=True)), real)) for real in (np.float64, np.float32)
+            np.ravel(formula.compute(dict(zip(spans, grids, strict=True)), real)) for real in (np.float64, np.float32)
         )
-        errors = np.ravel(
-            np.nan_to_num((np.float32(exact) if dtype == types.FLOAT else exact) - rounded, posinf=0, neginf=0)
-        )
+        exact = exact.astype(np.float32 if dtype == types.FLOAT else np.float64)
+    are_numbers = np.isfinite(exact) & np.isfinite(rounded)
+    return np.where(are_numbers, exact, 0), np.where(are_numbers, rounded, 0)
+
+
+def _correction(site: Site, errors: np.ndarray, spans: dict[Atom, range], dtype: int) -> Value:
+    b = site.b
     wrong = np.flatnonzero(errors)
     if len(wrong) > MAX_CORRECTIONS:
-        raise Declined(f"it makes a size, which float gets wrong at more than {MAX_CORRECTIONS:,} input shapes")
+        raise Declined(f"it makes a size that float gets wrong at over {MAX_CORRECTIONS:,} shapes; {_NARROW}")
     total, key = b.constant(0, dtype), b.constant(0, types.INT64)
     for symbol, span in spans.items() if len(wrong) else ():
         key = key * len(span) + (size_value(b, dims.Expr({(symbol,): 1})) - span.start)

@@ -30,6 +30,7 @@ class _Merger:
         self.b: Builder = site.b
         self.result = site.b.value(site.node.outputs[0])
         self._near = [self._source(tensor) for tensor in site.node.inputs if tensor.name]
+        self._near += [x.inputs[0].inputs[1] for x in site.node.inputs if carrier_behind(x, "Reshape")]
 
     def _source(self, tensor: Tensor) -> Tensor:
         """The tensor that holds the same elements at a rank that TensorRT has."""

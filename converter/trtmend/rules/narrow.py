@@ -110,8 +110,8 @@ def compute_in_carriers(site: Site) -> Outcome:
         raise Declined("its result depends on digits that float does not have")
     inputs = [widened(value) for value in site.inputs]
     if integers and node.op == "MaxPool":  # which ONNX has in no wider integer type
-        results = b.like(node, [inputs[0].cast(types.FLOAT)])
-        return [narrowed(results[0].cast(inputs[0].dtype), node.outputs[0].dtype), *results[1:]]
+        pooled, *indices = b.like(node, [inputs[0].cast(types.FLOAT)])
+        return [narrowed(pooled.cast(inputs[0].dtype), node.outputs[0].dtype), *indices]
     if types.UINT64 in integers and (has(node, Trait.ORDERS) or node.op in _READ_THE_SIGN):
         return _unsigned_64(site, inputs)
     if integers and not _is_exact_when_wider(node, integers):

@@ -12,6 +12,7 @@ from trtmend.model.graph import Tensor
 from trtmend.rewriting.builder import Builder, Value
 from trtmend.rewriting.exits import Declined
 from trtmend.rewriting.rule import Site
+from trtmend.rules.data_sizes.fence import fenced
 
 
 def flag_as_size(site: Site, condition: Value) -> Value:
@@ -21,6 +22,8 @@ def flag_as_size(site: Site, condition: Value) -> Value:
         return b.where(condition, 1, 0)
     if site.context.backend.has(DATA_SIZED_LAYERS):
         return b.dim(b.op("NonZero", b.reshape(condition, [1])), 1)
+    if site.context.cautious and not site.context.enclosing:  # the If below does not build beside a Loop
+        return fenced(b, condition)
     # The length of what an If returns is the one size that TensorRT-RTX lets depend on a value.
     marker = b.choose(condition, lambda: b.constant([0, 0], types.FLOAT), lambda: b.constant([0], types.FLOAT))
     return b.dim(marker, 0) - 1

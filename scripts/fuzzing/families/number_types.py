@@ -22,7 +22,7 @@ def _integers(g: Writer) -> None:
     dtype = g.pick(*INTEGERS)
     limits = np.iinfo(dtype)
     edges = [limits.min, limits.max, limits.max - 1, limits.max // 2, limits.max // 2 + 1, 0, 1, 2, 7, limits.min + 3]
-    x, other = (g.input(dtype, shape, edges) for shape in ([g.dim(g.pick(0, 1), 4), 3], [3]))
+    x, other = g.input(dtype, [g.dim(g.pick(0, 1), 4), 3], edges), g.input(dtype, [3], edges)
     for _ in range(g.pick(1, 2, 3)):
         x = _integer_step(g, x, other, dtype)
     g.output(x)

@@ -32,7 +32,7 @@ def _expand_target(site: Site, node: Node, inputs: list[Value]) -> None:
     b, (x, target) = site.b, inputs
     elements = elements_of(target.tensor) or []
     if any(dims.depends_on(element, "value") for element in elements):
-        lengths = b.vector([*[1] * len(elements), *b.dims(x)][-len(elements) :])
+        lengths = b.vector([*[b.constant(1)] * len(elements), *b.dims(x)][-len(elements) :])
         inputs[1] = b.where(b.equal(lengths, 1), target, 1)
     _not_negative(1)(site, node, inputs)
 

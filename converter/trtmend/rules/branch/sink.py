@@ -99,7 +99,8 @@ def sink_readers(site: Site) -> Outcome:
     if after.fails[0] != after.fails[1]:
         return keep_only(site, after.fails[1], "what follows the other one is invalid for every shape")
     if after.reaches_output or any(tensor.exits for tensor in after.open & set(node.outputs)):
-        raise Declined("the difference reaches an output, and an engine's outputs are tensors of one rank")
+        owner = f"the enclosing {site.context.enclosing[-1].op}" if site.context.enclosing else "the model"
+        raise Declined(f"that reaches an output of {owner}, which must be a tensor of one rank")
     if after.choices >= MAX_CHAINED_IFS:
         raise Declined(f"more than {MAX_CHAINED_IFS} such Ifs follow one another, and each doubles the graph")
     involved = needed_for(after.visited, [tensor for reader in after.readers for tensor in reader.outputs])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from trtmend.analysis.conditionals import deciding_inputs
-from trtmend.analysis.loops import NO_LIMIT, has_limit, is_read, trip_bound
+from trtmend.analysis.loops import NO_LIMIT, has_limit, is_read, scan_outputs, trip_bound
 from trtmend.analysis.values import single_element
 from trtmend.legality.backend import DATA_SIZED_LAYERS
 from trtmend.legality.control_flow import (
@@ -17,6 +17,7 @@ from trtmend.legality.control_flow import (
     LOOP_SIZE,
     SCAN_FORM,
     SEQUENCE,
+    can_assume_a_limit,
 )
 from trtmend.legality.data_sizes import assumed_bound
 from trtmend.model import types
@@ -103,11 +104,9 @@ def limit_trips(site: Site) -> Outcome:
     """rows = Loop(∞, c, f) = Gather(Loop(bound + 1, c, f), Range(the trips made)), where Range shows an excess"""
     b, node = site.b, site.node
     most = assumed_bound(node, site.context)
-    collects = any(map(is_read, node.outputs[len(node.inputs) - 2 :]))
-    if collects and most is None:
+    collects = any(map(is_read, scan_outputs(node)))
+    if collects and (most is None or not can_assume_a_limit(site.context)):
         raise Declined("nothing in the model bounds the number of its iterations")
-    if collects and (site.context.enclosing or site.context.backend.has(DATA_SIZED_LAYERS)):
-        raise Declined
     loop = LoopCopy(site)
     if not collects or most is None:
         loop.trips, loop.scans = b.constant(NO_LIMIT - 1).tensor, {}
