@@ -53,7 +53,7 @@ def assert_network_is_right(case: Case, path: Path) -> None:
     """On the test's own inputs, which trtmend's comparison does not see."""
     graph, [feed], [expected] = onnx.load(path).graph, case.feeds, expected_outputs(case)
     dtypes = {info.name: helper.tensor_dtype_to_np_dtype(info.type.tensor_type.elem_type) for info in graph.input}
-    outputs = Program(parse(str(path), "rtx"), may_collide=("",)).run({n: feed[n].astype(dtypes[n]) for n in dtypes})
+    outputs = Program(parse(path, "rtx"), may_collide=("",)).run({n: feed[n].astype(dtypes[n]) for n in dtypes})
     assert_outputs_match(case, expected, [outputs[info.name] for info in graph.output])
 
 

@@ -145,7 +145,9 @@ def bit_cast(g: Writer) -> None:
     )
 
     def any_float(rng: np.random.Generator, shape: list[int]) -> np.ndarray:
-        return rng.integers(0, 0x7F800001, shape, np.int32).view(np.float32) * rng.choice(np.float32([1, -1]), shape)
+        return rng.integers(0, 0x7F800001, shape, np.int32).view(np.float32) * rng.choice(
+            np.array([1, -1], np.float32), shape
+        )
 
     x = g.input(source, [500], any_float if source == np.float32 else _whole_range(source))
     g.output(g.op("BitCast", x, to=helper.np_dtype_to_tensor_dtype(np.dtype(target))))
@@ -186,7 +188,7 @@ def determinant(g: Writer) -> None:
 def grid_sample(g: Writer) -> None:
     g.opset, g.tolerance = 20, 1e-3
     batch, corners = _size(g, 1, 2), g.pick(0, 1)
-    x = g.input(np.float32, [batch, 2, *_sizes(g, 3, 2, 5)])
+    x = g.input(np.float32, [batch, 2, *_sizes(g, 3, 1, 5)])
     size = g.op("Concat", g.op("Shape", x, end=3), [3, 4], axis=0)
     grid = g.op("AffineGrid", g.input(np.float32, [batch, 3, 4]), size, align_corners=corners)
     g.output(g.op("GridSample", x, grid, align_corners=corners, padding_mode=g.pick("zeros", "border", "reflection")))

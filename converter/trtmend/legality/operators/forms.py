@@ -59,8 +59,10 @@ def most_taken(node: Node, context: Context) -> float:
     if any(dims.bounds(size)[1] <= MAX_TOP_K for size in sizes):
         return MAX_TOP_K
     bounds = [bound for size in sizes if (bound := context.ranges.most(size)) is not None]
-    if operand and (name := _input_behind(operand)) in context.options.shape_values:
-        bounds.append(int(np.max(context.options.shape_values[name][2])))
+    name = _input_behind(operand) if operand else ""
+    given = [options.shape_values.get(name) for options in context.options.each_profile()]
+    if all(given):
+        bounds.append(max(int(np.max(values[2])) for values in given if values))
     return min(bounds, default=math.inf)
 
 

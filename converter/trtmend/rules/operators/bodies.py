@@ -32,7 +32,7 @@ def inline_function_body(site: Site) -> Replacement:
 
 def inlined_body(site: Site) -> Replacement:
     b, node = site.b, site.node
-    schema = None if node.domain or node.bodies else find_schema(node.op, node.opset)
+    schema: Any = None if node.domain or node.bodies else find_schema(node.op, node.opset)
     if schema is None or not (schema.has_function or schema.has_context_dependent_function):
         raise Declined("ONNX does not define it in terms of other operators")
     call = node_proto(node)

@@ -1,4 +1,4 @@
-"""GridSample over any number of axes, and of any type."""
+"""AffineGrid, and GridSample over any number of axes and of any type."""
 
 from __future__ import annotations
 
@@ -10,9 +10,28 @@ from trtmend.model import types
 from trtmend.rewriting.builder import Builder, Value
 from trtmend.rewriting.exits import Declined
 from trtmend.rewriting.lowering import lowering
-from trtmend.rules.operators.common import in_computing_type
+from trtmend.rules.operators.common import at_least_float, column, in_computing_type
 
 Tap = tuple[Value, Value]  # a position along one axis, and its weight
+
+
+# ONNX's body takes Ranges of floats, whose lengths rounding may change, and gives NaN on an axis of length 1.
+@lowering("AffineGrid", action="computed as a sum of one term for each axis")
+def grid_by_axes(b: Builder, theta: Value, size: Value, *, align_corners: int) -> Value:
+    """AffineGrid(θ)[n, …, y, x] = θ[n, :, 0] · x + θ[n, :, 1] · y + … + θ[n, :, -1], for coordinates from -1 to 1"""
+    rank = size.shape[0] - 2
+    if not isinstance(rank, int):
+        raise Declined("the rank of its grid is not fixed")
+    *factors, grid = (
+        b.unsqueeze(b.gather(at_least_float(theta), place, 2), *range(1, rank + 1)) for place in range(rank + 1)
+    )
+    for place, factor in reversed(list(enumerate(factors))):
+        length = b.gather(size, rank + 1 - place)
+        # From the far end, since ONNX Runtime aligns a single point with that corner.
+        steps, count = (length - 1 - b.arange(length)).cast(grid.dtype) * 2.0, length.cast(grid.dtype)
+        coordinates = 1.0 - (steps / b.maximum(count - 1.0, 1.0) if align_corners else (steps + 1.0) / count)
+        grid = grid + factor * column(b, coordinates, place + 1)
+    return grid.cast(theta.dtype)
 
 
 @lowering("GridSample", fixes=[UNSUPPORTED_FORM, OPERAND_TYPE], action="computed from gathered corners")

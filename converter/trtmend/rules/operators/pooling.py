@@ -109,7 +109,9 @@ def max_pool_with_indices(site: Site) -> Outcome:
     return results[: len(node.outputs)]
 
 
-@lowering("MaxUnpool", action="scattered into zeros")
+@lowering(
+    "MaxUnpool", action="scattered into zeros; unless windows overlap, no index may repeat, as none of MaxPool's does"
+)
 def unpool_by_scatter(
     b: Builder,
     x: Value,

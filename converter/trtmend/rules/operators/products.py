@@ -1,4 +1,4 @@
-"""MatMul, Gemm and Einsum in the types and spellings that TensorRT refuses."""
+"""Matrix products that TensorRT lacks, or refuses in some types and spellings."""
 
 from __future__ import annotations
 
@@ -67,6 +67,26 @@ def gemm_by_matmul(
 
 def _scaled(x: Value, factor: float) -> Value:
     return x if factor == 1 else x * factor
+
+
+@lowering("GroupedMatMul", action="computed for every group, of which each row takes its own")
+def multiply_by_every_group(
+    b: Builder,
+    x: Value,
+    weights: Value,
+    groups: Value,
+    bias: Value | None = None,
+    *,
+    transB: int,
+    site: Site,
+) -> Value:
+    """y[m, i] = (x @ weights + bias)[groups[m, i], m], where ONNX's body would copy a matrix for each row"""
+    if site.ranges.at_least(weights.shape[0], groups.shape[0] * groups.shape[1]):
+        raise Declined("it has so few rows that ONNX's body is cheaper")
+    rows, products = b.dim(x, 0), x @ (b.move_axis(weights, 1, 2) if transB else weights)
+    flat = b.reshape(products, [b.dim(weights, 0) * rows, b.dim(products, 2)])
+    y = b.gather(flat, groups.cast(types.INT64) * rows + column(b, b.arange(rows)))
+    return y if bias is None else y + b.gather(bias, groups)
 
 
 @lowering("Einsum", fixes=[UNSUPPORTED_FORM], action="respelt in lower-case letters, or for integers as MatMuls")

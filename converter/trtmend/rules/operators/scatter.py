@@ -36,6 +36,7 @@ from trtmend.rules.operators.counting import digits_for, rising_order
 Combine = Callable[[Value, Value], Value]
 
 MAX_LENGTH = (1 << 31) - 1  # of an axis in TensorRT
+MAX_TRACED_NODES = 8  # between an index and the Expand that repeats it
 HALVINGS = 4  # rounds of pairing, which leave the doubling a sixteenth of the rows
 SHORT_RUN = 64  # up to here doubling alone is as cheap
 _COMBINE: dict[str, Combine] = {
@@ -94,7 +95,7 @@ def scatter_elements_by_sorting(
     return b.transpose(result, [order.index(other) for other in range(data.rank)])
 
 
-def _is_uniform(tensor: Tensor, axis: int) -> bool:
+def _is_uniform(tensor: Tensor, axis: int, depth: int = MAX_TRACED_NODES) -> bool:
     """Whether the elements are provably equal along this axis."""
     if tensor.shape is None:
         return False
@@ -103,10 +104,11 @@ def _is_uniform(tensor: Tensor, axis: int) -> bool:
     if tensor.constant is not None:
         return not np.diff(tensor.constant, axis=axis).any()
     producer = tensor.producer
-    if producer is None or producer.kind not in {"Expand", "Tile", *ELEMENTWISE}:
+    if producer is None or depth == 0 or producer.kind not in {"Expand", "Tile", *ELEMENTWISE}:
         return False
     operands = producer.inputs[:1] if producer.kind in ("Expand", "Tile") else producer.inputs
-    return all(x.shape is not None and _is_uniform(x, axis + len(x.shape) - len(tensor.shape)) for x in operands)
+    from_end = axis - len(tensor.shape)
+    return all(x.shape is not None and _is_uniform(x, from_end + len(x.shape), depth - 1) for x in operands)
 
 
 def _first_of_rows(b: Builder, indices: Value, split: int) -> Value:

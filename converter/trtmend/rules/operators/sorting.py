@@ -26,10 +26,11 @@ def descending_order(b: Builder, keys: Value, longest: int) -> Value:
     keys = padded_to(b, keys, 1, width * runs, np.iinfo(types.to_numpy(keys.dtype)).min)
     keys, order = _top(b, b.reshape(keys, [rows, runs, width]), width)
     order = order + column(b, b.arange(runs) * width)
+    widest = MAX_TOP_K
     while runs > 1:
         pairs = [rows * (runs // 2), width * 2]
-        keys, order = _merged(b, b.reshape(keys, pairs), b.reshape(order, pairs), width, -(-longest // runs) + PIECE)
-        runs, width = runs // 2, width * 2
+        keys, order = _merged(b, b.reshape(keys, pairs), b.reshape(order, pairs), width, widest)
+        runs, width, widest = runs // 2, width * 2, widest * 2
     return b.slice(b.reshape(order, [rows, width]), 0, length, 1)
 
 
@@ -38,20 +39,16 @@ def _top(b: Builder, keys: Value, count: Value | int) -> list[Value]:
 
 
 def _merged(b: Builder, keys: Value, order: Value, width: Value, widest: int) -> tuple[Value, Value]:
-    """Each row holds two sorted runs of `width` elements."""
+    """Each row holds two sorted runs of `width` elements, which is at most `widest`."""
     rows, count = b.dim(keys, 0), width * 2 / PIECE
     starts = b.arange(count) * PIECE
     inner = _from_first_run(b, keys, b.slice(starts, 1, count), width, widest)
-    before, after = column(b, b.pad(inner, 1, 1, 0)), column(b, b.pad(inner, 1, 0, 1) + _at_last(b, count) * width)
+    before, after = column(b, b.pad(inner, 1, 1, 0)), column(b, b.pad(inner - width, 1, 0, 1) + width)
     step = b.arange(PIECE)
     sources = b.where(step < after - before, before, column(b, starts + width) - after) + step
-    flat, pieces = [rows, width * 2], [rows, count, PIECE]
-    keys, within = _top(b, b.reshape(picked(b, keys, b.reshape(sources, flat)), pieces), PIECE)
+    flat = [rows, width * 2]
+    keys, within = _top(b, b.reshape(picked(b, keys, b.reshape(sources, flat)), [rows, count, PIECE]), PIECE)
     return keys, picked(b, order, b.reshape(picked(b, sources, within), flat))
-
-
-def _at_last(b: Builder, count: Value) -> Value:
-    return b.equal(b.arange(count), count - 1).cast(types.INT64)
 
 
 def _from_first_run(b: Builder, keys: Value, counts: Value, width: Value, widest: int) -> Value:

@@ -16,6 +16,7 @@ from trtmend.rules.operators.common import ceil_div, column, in_computing_type, 
 from trtmend.rules.operators.float_bits import magnitude_bits
 from trtmend.rules.operators.sorting import descending_order
 
+SORTED_WHOLE = 1.5  # up to this many times K, sorting all is cheaper than selecting first
 MIN_GROUP = 3  # smaller groups save less than the second selection costs
 
 
@@ -31,13 +32,11 @@ def top_k_by_merging(
     *outer, size = b.dims(moved)
     rows = b.reshape(in_computing_type(moved), [b.product(outer), size])
     count = b.scalar(k)
-    if count_taken(site.node) == length or site.ranges.bounds(length)[1] <= 1.5 * most:
-        longest = most if count_taken(site.node) == length else site.ranges.most(length) or most
+    longest = most if count_taken(site.node) == length else site.ranges.most(length)
+    if longest is not None and longest <= SORTED_WHOLE * most:
         indices = b.slice(descending_order(b, _keys(b, rows, largest), longest), 0, count, 1)
     else:
-        group = math.isqrt(int(min(site.ranges.bounds(length)[1], 1 << 31)) // most)
-        group = group if math.isfinite(site.ranges.bounds(length)[1]) else 1
-        indices = _best(b, rows, count, largest, group)
+        indices = _best(b, rows, count, largest, group=math.isqrt((longest or most) // most))
         indices = picked(b, indices, descending_order(b, _keys(b, picked(b, rows, indices), largest), most))
     indices = b.move_axis(b.reshape(indices, [*outer, count]), -1, axis)
     return [b.op("GatherElements", x, indices, axis=axis % x.rank), indices]
@@ -96,8 +95,13 @@ def _greatest(b: Builder, keys: Value, count: Value) -> Value:
 def _threshold(b: Builder, keys: Value, left_out: Value) -> Value:
     """For each row, the greatest number that no more than `left_out` keys lie below, found bit by bit."""
     limits = np.iinfo(types.to_numpy(keys.dtype))
-    found = b.constant(limits.min, keys.dtype)
-    for bit in reversed(range(limits.bits)):
-        tried = found + (1 << bit) if bit < limits.bits - 1 else b.constant(0, keys.dtype)
-        found = b.where(b.along("ReduceSum", (keys < tried).cast(types.INT32), [1]) > left_out, found, tried)
+
+    def is_too_high(tried: Value | int) -> Value:
+        return (b.along("ReduceSum", (keys < tried).cast(types.INT32), [1]) > left_out).cast(keys.dtype)
+
+    # Not by Where: on a length that follows data, TensorRT-RTX builds that chain in exponential time.
+    found = is_too_high(0) * limits.min
+    for bit in reversed(range(limits.bits - 1)):
+        tried = found + (1 << bit)
+        found = tried - is_too_high(tried) * (1 << bit)
     return found
