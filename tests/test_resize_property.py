@@ -104,9 +104,9 @@ def reference(model, attributes, x):
     if model.opset_import[0].version == 10:
         model = version_converter.convert_version(model, 11)
         model.graph.node[-1].attribute.append(helper.make_attribute("coordinate_transformation_mode", "asymmetric"))
-    # onnx.reference picks the wrong neighbours a rounding error off a whole number, but the right ones halfway.
-    pick = op_resize._get_neighbor
-    with mock.patch.object(op_resize, "_get_neighbor", lambda at, *rest: pick(np.ceil(at) - 0.5, *rest)):
+    # onnx.reference picks the wrong neighbours a rounding error off a whole number.
+    place = op_resize._compute_x_ori
+    with mock.patch.object(op_resize, "_compute_x_ori", lambda *given, **named: place(*given, **named).round(12)):
         return ReferenceEvaluator(model).run(None, {"x": x})[0]
 
 
