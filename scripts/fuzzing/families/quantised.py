@@ -200,7 +200,7 @@ def qlinear_others(g: Writer) -> None:
 
 
 def dynamic(g: Writer) -> None:
-    x = g.input(np.float32, [g.dim(1, 3), 5], g.pick((-2, 2), (1, 3), (-3, -1), [0]))
+    x = g.input(np.float32, [g.dim(0, 3), 5], g.pick((-2, 2), (1, 3), (-3, -1), [0]))
     dtype = g.pick(*BYTES)
     w, (scale, zero), bias = weights(g, dtype, 5, 4), grid(g, dtype, *g.pick([], [4])), g.pick(None, g.weights(4))
     q, q_scale, q_zero = g.ops("DynamicQuantizeLinear", 3, x)

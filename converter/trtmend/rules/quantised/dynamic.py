@@ -17,16 +17,17 @@ from trtmend.rules.quantised.sums import by_rows, integer_conv, integer_matmul
 ON_INT8 = "computed on symmetric int8 operands, with the zero points added back as integers"
 
 
-def dynamically_quantised(x: Value, axes: list[int] | None = None) -> tuple[Value, Value, Value]:
-    """As uint8, with the scale and zero point: one in all, or one for each slice along `axes`."""
+def dynamically_quantised(x: Value, each_row: bool = False) -> tuple[Value, Value, Value]:
+    """As uint8, with the scale and zero point: one in all, or one for each row of a matrix."""
     b = x.b
-
-    def extreme(op: str) -> Value:
-        return b.op(op, x, keepdims=0) if axes is None else b.along(op, x, axes)
-
-    low, high = b.minimum(extreme("ReduceMin"), 0.0), b.maximum(extreme("ReduceMax"), 0.0)
-    scale = b.where(b.equal(low, high), 1.0, (high - low) / 255.0)
-    zero = b.op("Round", b.clip(-low / scale, 0.0, 255.0)) - 128.0
+    # One reduction finds both ends. With two, TensorRT-RTX runs out of memory while it builds a deep network.
+    if each_row:
+        ends = b.along("ReduceMax", x * b.constant([[[-1.0]], [[1.0]]]), [2])
+    else:
+        ends = b.along("ReduceMax", b.op("Flatten", x, axis=0) * b.constant([[-1.0], [1.0]]), [1], keepdims=0)
+    below, above = (b.gather(b.maximum(ends, 0.0), side) for side in (0, 1))
+    scale = b.where(b.equal(above + below, 0.0), 1.0, (above + below) / 255.0)
+    zero = b.op("Round", b.minimum(below / scale, 255.0)) - 128.0
     return from_centred(b.op("Round", x / scale) + zero, types.UINT8), scale, from_centred(zero, types.UINT8)
 
 

@@ -46,21 +46,21 @@ def dynamic_quantize_lstm(
         is_reached = b.arange(b.dim(x, 0)) < b.op("ReduceMax", lengths, keepdims=0).cast(types.INT64)
         x = b.where(b.unsqueeze(is_reached, 1, 2), x, 0.0)
 
-    def product(operand: Value, axes: list[int] | None, index: int, weights: Value, scale: Value, zero: Value) -> Value:
-        integers, own_scale, own_zero = dynamically_quantised(operand, axes)
+    def product(operand: Value, each_row: bool, index: int, weights: Value, scale: Value, zero: Value) -> Value:
+        integers, own_scale, own_zero = dynamically_quantised(operand, each_row)
         sums = integer_matmul(
             integers, own_zero, b.constant(array_of(weights)[index]), b.gather(zero, index), site.ranges
         )
         return scaled_sums(sums, own_scale, b.gather(scale, index))
 
     def one_direction(index: int, is_reverse: bool) -> tuple[Value, Value, Value]:
-        inputs = product(x, None, index, w, *grids[:2])
+        inputs = product(x, False, index, w, *grids[:2])
         if bias is not None:
             inputs = inputs + b.along("ReduceSum", b.reshape(b.gather(bias, index), [2, -1]), [0])
         peeps = None if peepholes is None else b.reshape(b.gather(peepholes, index), [3, -1])
 
         def cell(own: Value, h: Value, c: Value) -> tuple[Value, Value]:
-            return _gates(own + product(h, [1], index, r, *grids[2:]), c, peeps, hidden_size, clip, input_forget)
+            return _gates(own + product(h, True, index, r, *grids[2:]), c, peeps, hidden_size, clip, input_forget)
 
         zeros = b.full([b.dim(x, 1), hidden_size], 0, types.FLOAT)
         h, c = (zeros if first is None else b.gather(first, index) for first in (first_h, first_c))
