@@ -97,6 +97,11 @@ def leaves_image_with_channels_last(model, attributes):
     return is_filtered and 1 in cropped and 3 not in cropped and (box.min() < 0 or box.max() > 1)
 
 
+def rounded_coordinates(*given, compute=op_resize._compute_x_ori, **named):
+    coordinates, *rest = compute(*given, **named)
+    return coordinates.round(12), *rest
+
+
 def reference(model, attributes, x):
     if not leaves_image_with_channels_last(model, attributes):
         with contextlib.suppress(*REJECTIONS):
@@ -105,8 +110,7 @@ def reference(model, attributes, x):
         model = version_converter.convert_version(model, 11)
         model.graph.node[-1].attribute.append(helper.make_attribute("coordinate_transformation_mode", "asymmetric"))
     # onnx.reference picks the wrong neighbours a rounding error off a whole number.
-    place = op_resize._compute_x_ori
-    with mock.patch.object(op_resize, "_compute_x_ori", lambda *given, **named: place(*given, **named).round(12)):
+    with mock.patch.object(op_resize, "_compute_x_ori", rounded_coordinates):
         return ReferenceEvaluator(model).run(None, {"x": x})[0]
 
 

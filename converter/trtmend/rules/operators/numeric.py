@@ -34,9 +34,9 @@ def expm1_by_series(b: Builder, x: Value) -> Value:
 
 
 @lowering("Log1p", action="computed with a series near 0, and with Log elsewhere")
-def log1p_by_series(b: Builder, x: Value) -> Value:
+def log1p_by_series(b: Builder, x: Value, *, site: Site) -> Value:
     """Log1p(x) = 2s · (1 + s²/3 + … + s¹⁴/15) with s = x / (2 + x) for |x| < 1/2, else log(1 + x)"""
-    if x.dtype == types.DOUBLE:
+    if x.dtype == types.DOUBLE and site.node.origin.op == "Log1p":  # within LogCumSumExp it is never near -1
         raise Declined("its result depends on digits that float32 does not have")
     wide = x.cast(types.FLOAT)
     doubled = wide / (wide * 0.5 + 1.0)
