@@ -169,6 +169,12 @@ def test_routing_has_no_size_from_data_and_runs_each_expert_once_on_each_token()
     assert_equal_on(model, result.model.proto, feed, atol=1e-4)
 
 
+@pytest.mark.parametrize("x", [0, 3])
+def test_nonzero_of_a_scalar_follows_onnxruntime(x):
+    model = parse("(float x) => (int64[?,?] y) { y = NonZero(x) }")
+    assert_equal_on(model, repaired(model).model.proto, {"x": x})
+
+
 def suppression(boxes, classes=1, then="y = Identity(picks)"):
     return parse(f"""(float[1,{boxes},4] boxes, float[1,{classes},{boxes}] scores) => (int64[?,3] y)
         <int64[1] all = {{9223372036854775807}}, float[1] iou = {{0.5}}, int64[1] zero = {{0}}, int64[1] ten = {{10}}>

@@ -63,6 +63,11 @@ def data_behind(tensor: Tensor) -> list[Tensor]:
     ]
 
 
+def has_size_from_data(tensor: Tensor) -> bool:
+    """Unlike one that an If chooses."""
+    return any(symbol.defined_by for dim in tensor.shape or () for symbol in dims.symbols(dim))
+
+
 def is_fence(tensor: Tensor) -> bool:
     """A running sum of one element changes nothing, but TensorRT traces no shape back through it."""
     node = tensor.producer
@@ -138,8 +143,7 @@ class DataSizes:
     def _of_data_sized(self, node: Node, shape: tuple[Dim, ...]) -> None:
         x, results = node.inputs[0], node.outputs
         if node.op == "NonZero":
-            if shape:  # runtimes disagree about a scalar
-                results[0].shape = (len(shape), self._count(x))
+            results[0].shape = (len(shape) or 1, self._count(x))  # to ONNX Runtime, a scalar has one coordinate
             return
         if node.op == "NonMaxSuppression":
             if len(scores := node.inputs[1].shape or ()) == 3:

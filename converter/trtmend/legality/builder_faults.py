@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from trtmend.analysis import resize
+from trtmend.analysis.data_sizes import has_size_from_data
 from trtmend.legality.backend import ALWAYS, Feature
 from trtmend.legality.problem import Code, Context, Problem
-from trtmend.model import dims
 from trtmend.model.graph import Node, Tensor
 
 SCALAR_BIAS = Code("scalar-bias")
@@ -22,7 +22,7 @@ def problems(node: Node, context: Context) -> Iterator[Problem]:
     if node.op in ("Add", "Sub") and scalar_bias(node):
         cause = "TensorRT-RTX fails when it merges one number into the bias of a 1-D Conv"
         yield Problem(SCALAR_BIAS, cause, "Add the number to the Conv's bias.", standard_accepts=True)
-    elif node.op in resize.OPS and _has_size_from_data(node.inputs[0]):
+    elif node.op in resize.OPS and has_size_from_data(node.inputs[0]):
         cause = "TensorRT-RTX may fail on a Resize of a tensor whose size is computed from data"
         yield Problem(RESIZE_AFTER_DATA_SIZE, cause, "Use standard TensorRT.", standard_accepts=True)
 
@@ -42,7 +42,3 @@ def _is_one_number(tensor: Tensor) -> bool:
     if node and node.kind in ("ConstantOfShape", "Expand"):
         return node.op == "ConstantOfShape" or _is_one_number(node.inputs[0])
     return tensor.is_constant and set(tensor.shape or ()) <= {1}
-
-
-def _has_size_from_data(tensor: Tensor) -> bool:
-    return any(symbol.defined_by for dim in tensor.shape or () for symbol in dims.symbols(dim))

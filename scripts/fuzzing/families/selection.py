@@ -22,7 +22,7 @@ def _nonzero(g: Writer, shape: list[int | str]) -> None:
         (np.int32, [0, 5]),
         (np.uint8, [0, 255]),
     )
-    x = g.input(dtype, shape, values)
+    x = g.input(dtype, [] if g.chance(0.1) else shape, values)
     g.output(*(g.op("NonZero", x) for _ in range(g.pick(1, 2))))
 
 

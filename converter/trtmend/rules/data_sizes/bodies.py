@@ -6,9 +6,10 @@ import functools
 from collections.abc import Callable, Iterable
 
 from trtmend.analysis.conditionals import BRANCHES, condition_of, possible_branches
-from trtmend.analysis.data_sizes import data_behind
+from trtmend.analysis.data_sizes import data_behind, has_size_from_data
 from trtmend.analysis.requirements import requirements
 from trtmend.analysis.traits import ELEMENTWISE, Trait, has, operator_of
+from trtmend.legality.conditionals import IF_RUNTIME_SHAPE
 from trtmend.legality.data_sizes import SIZE_IN_BODY, sets_size_from_data
 from trtmend.model import dims, types
 from trtmend.model.dims import Dim
@@ -98,9 +99,15 @@ def _fails_on_nothing(node: Node, zeros: list[Dim]) -> bool:
     return any(_when_zero(needed.holds, zeros) != 1 for needed in requirements(node))
 
 
-@rule("If", fixes=[SIZE_IN_BODY], action="both branches are computed and one result is selected, so both now cost time")
+@rule(
+    "If",
+    fixes=[SIZE_IN_BODY, IF_RUNTIME_SHAPE],
+    action="both branches are computed and one result is selected, so both now cost time",
+)
 def compute_sizes_before_if(site: Site) -> Outcome:
     """If(c, a, b) = Concat(a, b)[c ? 0 : len(a), c ? len(a) : end]"""
+    if not any(map(sets_size_from_data, walk([site.node]))) and not any(map(has_size_from_data, site.node.reads())):
+        raise Declined("no size in it is computed from data")
     b, results = site.b, []
     for name in BRANCHES:
         renamed: dict[Tensor, Tensor] = {}

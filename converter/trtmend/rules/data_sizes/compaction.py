@@ -5,7 +5,6 @@ from __future__ import annotations
 from trtmend.legality.problem import MISSING_OPERATOR
 from trtmend.model import types
 from trtmend.rewriting.builder import Builder, Value
-from trtmend.rewriting.exits import Declined
 from trtmend.rewriting.lowering import lowering
 from trtmend.rewriting.rule import Outcome, Replacement, Site, rule
 from trtmend.rules.data_sizes.fence import count_true, require_top_level
@@ -36,8 +35,6 @@ def nonzero_by_running_count(site: Site) -> Outcome:
     """NonZero(m) = Scatter(i → the number of true elements before i)[: Σ m]"""
     require_top_level(site)
     b, [x] = site.b, site.inputs
-    if not x.rank:
-        raise Declined("runtimes disagree about the NonZero of a scalar")
     mask = as_mask(b, x)
     flat = mask if x.rank == 1 else b.reshape(mask, [b.product(b.dims(x))])
     ones, positions = flat.cast(types.INT32), b.arange(b.dim(flat, 0)).cast(types.INT32)
