@@ -39,13 +39,13 @@ CUT = Mark("a Loop whose scan outputs are cut to the trips that it made")
 def problems(node: Node, context: Context) -> Iterator[Problem]:
     if has(node, Trait.SEQUENCE) or (node.op in ("Loop", "Identity") and any(t.is_sequence for t in node.inputs)):
         yield Problem(SEQUENCE, "TensorRT has no sequences", "Keep the items in one tensor instead of a list.")
-    elif node.op == "Loop" and _carries_a_changing_shape(node):
-        cause = "a tensor that the Loop carries changes shape between iterations"
-        yield Problem(LOOP_SHAPE, cause, _how_to_bound(node))
     elif node.op == "Loop" and (culprit := _sized_by_iteration(node, context)):
         cause = f"TensorRT-RTX cannot let a size follow the iterations, as {culprit.op} '{culprit.origin.name}' does"
         advice = "Index with Gather in place of that, or give the Loop a small, fixed trip count."
         yield Problem(LOOP_SIZE, cause, advice, standard_accepts=True)
+    elif node.op == "Loop" and _carries_a_changing_shape(node):
+        cause = "a tensor that the Loop carries changes shape between iterations"
+        yield Problem(LOOP_SHAPE, cause, _how_to_bound(node))
     elif node.op == "Slice" and _is_window(node, context):
         yield Problem(LOOP_WINDOW, "TensorRT-RTX cannot move a Slice with the counter of a Loop", standard_accepts=True)
     elif node.op == "Loop":
