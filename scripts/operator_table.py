@@ -12,14 +12,15 @@ import sys
 import tempfile
 import warnings
 from collections import Counter, defaultdict
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import onnx
 from onnx import helper
 
-from cases import ROOT, Case, assert_outputs_match, expected_outputs
+from cases import ROOT, Case, assert_outputs_match, expected_outputs, outputs_of
 from node_tests import operator_of, standard_cases
 from run_cases import assert_converts
 from stock_build import stock_refusal
@@ -29,13 +30,12 @@ from trtmend.engine.network.reading import parse
 VERDICTS = ROOT / "build" / "operator_table.json"
 PAGE = ROOT / "docs" / "operators.md"
 TABLE_MARK = "<!-- The rest of this page is written by scripts/operator_table.py. -->\n"
-TWO_BFLOAT16_STEPS = 2 * 2.0**-7 / 11  # at 1, where the relative tolerance adds ten times the absolute one
 
 PASSED = "passed"
 REFUSED = "refused"
 UNFORESEEN = "refused only by the build"
 WITHHELD = "withheld by verification"
-ROUNDED = "within two steps of bfloat16, which is coarser than the tolerance"
+ROUNDED = "beyond the tolerance by rounding alone"
 UNCHECKED = "handed back with its network not compared"
 WRONG = "handed back wrong"
 BROKEN = "ended in an error"
@@ -49,12 +49,30 @@ class Verdict:
     cause: str = ""
 
 
-def assert_network_is_right(case: Case, path: Path) -> None:
+def network_outputs(case: Case, path: Path) -> list[np.ndarray]:
     """On the test's own inputs, which trtmend's comparison does not see."""
-    graph, [feed], [expected] = onnx.load(path).graph, case.feeds, expected_outputs(case)
+    graph, [feed] = onnx.load(path).graph, case.feeds
     dtypes = {info.name: helper.tensor_dtype_to_np_dtype(info.type.tensor_type.elem_type) for info in graph.input}
     outputs = Program(parse(path, "rtx"), may_collide=("",)).run({n: feed[n].astype(dtypes[n]) for n in dtypes})
-    assert_outputs_match(case, expected, [outputs[info.name] for info in graph.output])
+    return [outputs[info.name] for info in graph.output]
+
+
+def assert_network_is_right(case: Case, path: Path) -> None:
+    assert_outputs_match(case, expected_outputs(case)[0], network_outputs(case, path))
+
+
+def differs_by_rounding(case: Case, path: Path) -> bool:
+    """By at most two steps of the output's type at its largest value, as two right implementations may."""
+    model, [expected] = onnx.load(path), expected_outputs(case)
+    if stock_refusal(model, {}) or not all("float" in output.dtype.name for output in expected):
+        return False
+    for outputs in (*outputs_of(case, model), network_outputs(case, path)):
+        for wanted, found in zip(expected, outputs, strict=True):
+            exact = wanted.astype(np.float64)
+            allowed = 2 * float(ml_dtypes.finfo(wanted.dtype).eps) * np.abs(exact[np.isfinite(exact)]).max(initial=0)
+            if found.shape != wanted.shape or not np.allclose(found.astype(np.float64), exact, rtol=0, atol=allowed):
+                return False
+    return True
 
 
 def stock_is_right(case: Case, source: Path) -> bool:
@@ -89,10 +107,7 @@ def outcome_of(case: Case, source: Path) -> tuple[str, str]:
         return WITHHELD if failure.startswith("exit 1:") else BROKEN, failure
     if failure.startswith("network:"):
         return UNCHECKED, failure
-    # It does not pass, but two right implementations in bfloat16 differ by as much.
-    is_coarse = all(output.dtype.name == "bfloat16" for output in expected_outputs(case)[0])
-    is_rounded = is_coarse and failure_of(replace(case, tolerance=TWO_BFLOAT16_STEPS), source) is None
-    return ROUNDED if is_rounded else WRONG, failure
+    return ROUNDED if differs_by_rounding(case, source.with_name("out.onnx")) else WRONG, failure
 
 
 def judge(case: Case, earlier: Verdict | None) -> Verdict:

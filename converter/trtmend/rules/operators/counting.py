@@ -36,18 +36,18 @@ def _order_of_digits(b: Builder, keys: Value, base: int) -> Value:
     # With its position as a last digit, no two elements of a block are tied.
     codes, sources = b.ops("TopK", 2, b.reshape(keys % base, [blocks, base]) * -base - within, [base])
     digits = codes / -base
-
-    def at_edges(step: int) -> Value:
-        """For each value of the digit, where its run in the block starts (1) or ends (-1); 0 if it has none."""
-        slots = (digits + 1) * (~b.equal(digits, delayed(b, digits, 1, step, -1))).cast(types.INT32)
-        edges = zeros(b, [blocks, 1], types.INT32) + (within + (1 - step) // 2)
-        return b.slice(
-            b.op("ScatterElements", zeros(b, [blocks, base + 1], types.INT32), slots, edges, axis=1), 1, base + 1, 1
-        )
-
-    starts = at_edges(1)
-    counts = b.reshape(b.transpose(at_edges(-1) - starts, [1, 0]), [length])
+    starts = _at_edges(b, digits, 1, within)
+    counts = b.reshape(b.transpose(_at_edges(b, digits, -1, within + 1) - starts, [1, 0]), [length])
     before = b.transpose(b.reshape(b.op("CumSum", counts, 0, exclusive=1), [base, blocks]), [1, 0])
     places = b.reshape(picked(b, before - starts, digits) + within, [length])
     sources = b.reshape(sources + column(b, b.arange(blocks) * base), [length])
     return b.op("ScatterElements", zeros(b, [length], types.INT64), places, sources)
+
+
+def _at_edges(b: Builder, digits: Value, side: int, marks: Value) -> Value:
+    """For each value of the digit, the mark at the first (1) or last (-1) element of its run; 0 if it has none."""
+    blocks, base = b.dims(digits)
+    is_edge = ~b.equal(digits, delayed(b, digits, 1, side, -1))
+    slots = (digits + 1) * is_edge.cast(types.INT32)  # slot 0 takes all the rest, and is cut off
+    table, marks = zeros(b, [blocks, base + 1], types.INT32), zeros(b, [blocks, 1], types.INT32) + marks
+    return b.slice(b.op("ScatterElements", table, slots, marks, axis=1), 1, base + 1, 1)
