@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from trtmend.analysis.conditionals import alternatives, deciding_inputs
 from trtmend.analysis.loops import (
@@ -43,7 +44,7 @@ def problems(node: Node, context: Context) -> Iterator[Problem]:
         cause = f"TensorRT-RTX cannot let a size follow the iterations, as {culprit.op} '{culprit.origin.name}' does"
         advice = "Index with Gather in place of that, or give the Loop a small, fixed trip count."
         yield Problem(LOOP_SIZE, cause, advice, standard_accepts=True)
-    elif node.op == "Loop" and _carries_a_changing_shape(node):
+    elif node.op == "Loop" and _carries_a_changing_shape(node, context):
         cause = "a tensor that the Loop carries changes shape between iterations"
         yield Problem(LOOP_SHAPE, cause, _how_to_bound(node))
     elif node.op == "Slice" and _is_window(node, context):
@@ -76,9 +77,12 @@ def _sized_by_iteration(loop: Node, context: Context) -> Node | None:
     return next((node for node in sized if node.kind != "Slice" or not window_of(node, loop, context.ranges)), None)
 
 
-def _carries_a_changing_shape(node: Node) -> bool:
+def _carries_a_changing_shape(node: Node, context: Context) -> bool:
     """Only a provable change counts: sizes that are merely unknown mostly stay the same."""
     body = node.bodies["body"]
+    inside = replace(context, enclosing=(*context.enclosing, node))
+    if any(inner.kind == "Slice" and _is_window(inner, inside) for inner in body.walk()):
+        return False  # its width is known once it is a Gather, and the Loop is judged again then
     states = zip(node.inputs[2:], body.inputs[2:], body.outputs[1:], strict=False)
     return any(_changes(start, before, option) for start, before, after in states for option in alternatives(after))
 
