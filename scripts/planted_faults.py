@@ -141,6 +141,7 @@ def trtmend_catches(original: onnx.ModelProto, candidate: onnx.ModelProto, **opt
 def trtmend_catches_in_float16(original: onnx.ModelProto, candidate: onnx.ModelProto) -> bool:
     """The faulty model is lowered too, so that the fault must show through float16's rounding and tolerances."""
     lowered = trtmend.rewrite(candidate, precision="float16", verify=False, dims=_dims(candidate)).model
+    assert lowered
     return trtmend_catches(original, lowered, precision="float16")
 
 
@@ -162,7 +163,7 @@ def false_alarms() -> list[str]:
     alarms = []
     for name in case_names("convert"):
         case = load_case(name)
-        options = {
+        options: dict[str, Any] = {
             f"{point}_shapes": {key: span[point] for key, span in case.shapes.items()}
             for point in ("min", "opt", "max")
         }

@@ -68,6 +68,12 @@ def test_the_lengths_of_a_cache_fit_its_shape(lengths):
     assert {(2, 1), (1, 8), (2, 8)} <= {feed["q"].shape[:2] for feed in feeds} and not tried.impossible
 
 
+def test_an_index_that_a_network_computes_does_not_limit_its_inputs():
+    graph = """(int64[N] ids) => (float[N] y) <float[6] table = {-1, 1, -1, 1, -1, 1}, float[2] two = {3, 4},
+        float zero = {0}> { e = Gather(table, ids) c = Greater(e, zero) i = Cast<to=7>(c) y = Gather(two, i) }"""
+    assert feeds_for(parse(graph))[1].input_ranges["ids"] == [0, 5]
+
+
 def test_lengths_stay_within_their_rows():
     graph = """(float[N,T] x, int64[N] n) => (float[N,T] y) <int64 zero = {0}, int64 one = {1}, int64[1] axes = {1}> {
         shape = Shape(x) t = Gather(shape, one) places = Range(zero, t, one) column = Unsqueeze(n, axes)

@@ -248,7 +248,7 @@ def _shape(tensor: Tensor, recipe: Recipe) -> list[int]:
 
 
 def _floats(rng: np.random.Generator, low: float, high: float, shape: list[int], dtype: int, style: str) -> np.ndarray:
-    shares = rng.random(shape, np.float64 if dtype == types.DOUBLE else np.float32)
+    shares: np.ndarray = rng.random(shape, np.float64 if dtype == types.DOUBLE else np.float32)
     if style == TIED:
         levels = 8 if math.prod(shape) > _FEW_ELEMENTS else 2
         shares = np.round(shares * levels) / levels

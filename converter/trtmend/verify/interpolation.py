@@ -23,7 +23,7 @@ def interpolated(
     axes = attributes.get("axes") or range(x.ndim)
     lengths = np.array([x.shape[axis] for axis in axes])
     factors, targets = _factors_and_targets(attributes, lengths, scales, sizes)
-    spans = box.reshape(2, -1).T if box is not None and box.size else [(0.0, 1.0)] * len(axes)
+    spans: Any = box.reshape(2, -1).T if box is not None and box.size else [(0.0, 1.0)] * len(axes)
     result = x.astype(np.float64)
     for axis, factor, target, (start, end) in zip(axes, factors.tolist(), targets.tolist(), spans, strict=True):
         if not (math.isclose(factor, 1) and target == x.shape[axis] and (start, end) == (0, 1)):

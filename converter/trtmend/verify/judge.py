@@ -77,7 +77,7 @@ class Judge:
         """Runs the shaken original again while that explains more."""
         if not doubted:
             return {}
-        pairs, envelopes = self._measured.pop(trial, None) or (0, {})
+        pairs, envelopes = self._measured.pop(trial, (0, {}))
         if not doubted.keys() <= envelopes.keys():
             pairs, envelopes = (
                 0,

@@ -120,7 +120,7 @@ def cosine(expected: np.ndarray, actual: np.ndarray) -> float | None:
 def _histogram(error: np.ndarray) -> dict[str, int]:
     labels = ["0", *(f"≤1e{decade}" for decade in _DECADES), f">1e{_DECADES[-1]}"]
     within = [0, *(np.count_nonzero(error <= bound) for bound in (0, *(10.0**_DECADES).tolist())), error.size]
-    return dict(zip(labels, np.diff(within).tolist(), strict=True))
+    return dict(zip(labels, np.diff(np.array(within)).tolist(), strict=True))
 
 
 def _error_map(error: np.ndarray) -> list[list[float]] | None:

@@ -22,10 +22,27 @@ def index_limits(graph: Graph) -> dict[str, list[Dim]]:
     for indices, length in (pair for node in graph.walk() for pair in _indexed(node)):
         # Carrying the limit back through the arithmetic in between keeps `ids + 2` valid too.
         solved = dict(_solve(indices, length)) if isinstance(length, int) else {}
-        for source in indices.sources:
-            if source.is_input and source.dtype in types.INTEGERS and (source in solved or not solved):
+        for source in solved or _integer_sources(indices):
+            if source.dtype in types.INTEGERS:
                 limits.setdefault(source.name, []).append(max(1, int(solved[source])) if solved else length)
     return limits
+
+
+def _integer_sources(tensor: Tensor) -> set[Tensor]:
+    """The inputs that reach it as integers all the way, and not as what a table or a network makes of them."""
+    found, seen, pending = set(), set(), [tensor]
+    while pending:
+        tensor = pending.pop()
+        if tensor in seen or not tensor.sources or tensor.dtype in types.FLOATS | {types.BOOL}:
+            continue
+        seen.add(tensor)
+        node = tensor.producer
+        if node is None or node.bodies:
+            found |= tensor.sources
+        elif not has(node, Trait.RANKS) or (node.kind == "TopK" and tensor is node.outputs[0]):
+            looked_up = {operand for operand, _ in operator_of(node).indices}
+            pending += [operand for position, operand in enumerate(node.inputs) if position not in looked_up]
+    return {source for source in found if source.is_input and source.dtype in types.INTEGERS}
 
 
 def _indexed(node: Node) -> Iterator[tuple[Tensor, Dim]]:
@@ -47,8 +64,8 @@ def length_limits(graph: Graph) -> dict[str, Dim]:
     """For each input that says how much of each padded row counts, the length of the rows."""
     found: dict[str, Dim] = {}
     for lengths, limit in (pair for node in graph.walk() for pair in _counted(node)):
-        for source in lengths.sources:
-            if source.is_input and source.dtype in types.INTEGERS and source.rank == 1:
+        for source in _integer_sources(lengths):
+            if source.rank == 1:
                 found.setdefault(source.name, limit)
     return found
 

@@ -33,7 +33,7 @@ def reordering(
         np.broadcast_to(array, expected.shape).reshape(count, -1)
         for array in (as_floats(expected), as_floats(actual), allowed, absolute_error(expected, actual) > allowed)
     )
-    moved = differs.any(axis=1)
+    moved = np.asarray(differs.any(axis=1))
     places = np.flatnonzero(moved)
     if len(places) > MAX_MOVED_ROWS:
         return Reordering(moved, unmatched=len(places))
