@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import functools
 import math
 from dataclasses import dataclass, field
 
@@ -109,7 +110,7 @@ class Ranges:
         if not symbols or not all(symbol in self.sizes for symbol in symbols):
             return None
         spans = [range(self.sizes[symbol][0], self.sizes[symbol][2] + 1) for symbol in symbols]
-        if math.prod(map(len, spans)) > MAX_ENUMERATED:
+        if math.prod(map(len, spans)) > MAX_ENUMERATED or _has_huge_factor(dim):
             return None
         grids = np.meshgrid(*(np.arange(span.start, span.stop, dtype=np.int64) for span in spans), sparse=True)
         values = dims.evaluate(dim, dict(zip(symbols, grids, strict=True)))
@@ -124,6 +125,14 @@ class Ranges:
             point: {symbol: sizes[position] for symbol, sizes in self.sizes.items()}
             for position, point in enumerate(("min", "opt", "max"))
         }
+
+
+@functools.lru_cache(maxsize=1024)
+def _has_huge_factor(dim: Dim) -> bool:
+    """As from a trip count of INT64_MAX, with which NumPy's integers would wrap around."""
+    return any(abs(factor) >= 1 << 46 for factor in dims.terms(dim).values()) or any(
+        _has_huge_factor(arg) for atom in dims.atoms(dim) for arg in atom.args
+    )
 
 
 def _largest_magnitude(dim: Dim) -> float:
