@@ -11,6 +11,8 @@ from onnx.reference import ReferenceEvaluator
 from cases import run
 from support import assert_equal_on, floats, ops_of, parse
 from trtmend.analysis import schemas
+from trtmend.engine.network import reading
+from trtmend.engine.network.evaluation import Program
 from trtmend.legality.backend import RTX, TENSORRT
 from trtmend.legality.operators import JUDGED_ELSEWHERE, PARSED
 from trtmend.model.files import Model
@@ -174,3 +176,14 @@ def test_multinomial_draws_by_the_probabilities():
     original = parse("(float[1,4] x) => (int32[1,20000] y) { y = Multinomial<sample_size=20000, seed=1.0>(x) }")
     [y] = run(lowered(original), {"x": [[0, -np.inf, np.log(3), -np.inf]]})
     np.testing.assert_allclose(np.bincount(y[0], minlength=4) / 20_000, [0.25, 0, 0.75, 0], rtol=0.05)
+
+
+@pytest.mark.parametrize(("length", "is_lowered"), [(64, False), (1024, True)])
+def test_the_parsed_stft_is_exact_at_any_length(length, is_lowered, tmp_path):
+    constants = f"<int64 step = {{8}}, int64 length = {{{length}}}>"
+    original = parse(f"(float[1,{length},1] x) => (float[1,1,?,2] y) {constants} {{ y = STFT(x, step, , length) }}")
+    rewritten, x = mend(Model(original), Options(), RTX).model.proto, floats(1, length, 1)
+    assert ("STFT" not in ops_of(rewritten)) == is_lowered
+    onnx.save(rewritten, tmp_path / "model.onnx")
+    y = Program(reading.parse(tmp_path / "model.onnx", "rtx")).run({"x": x})["y"][0, 0]
+    np.testing.assert_allclose(y @ [1, 1j], np.fft.rfft(x.ravel().astype(np.float64)), atol=2e-4)

@@ -9,7 +9,7 @@ import numpy as np
 
 from trtmend.analysis.conditionals import deciding_inputs
 from trtmend.analysis.traits import Trait, kinds_with
-from trtmend.analysis.values import single_element
+from trtmend.analysis.values import integers, single_element
 from trtmend.legality.backend import ALWAYS, Feature
 from trtmend.legality.problem import Code, Context, Problem
 from trtmend.model import dims, types
@@ -22,6 +22,7 @@ UNSUPPORTED_FORM = Code("unsupported-form")
 
 MAX_TOP_K = 3840
 MAX_WINDOW = 99_999  # elements, over one or two axes
+MAX_EXACT_FRAME = 64  # unit noise comes out 6e-6 off at 16 points, 2e-3 at 400 and 2e-2 at 2,048
 MAX_LRN_WINDOW = 15
 SCATTER_REDUCTIONS = Feature(tensorrt=ALWAYS)
 STRIDES_BESIDE_DILATIONS = Feature(tensorrt=ALWAYS)
@@ -33,6 +34,9 @@ _ADVICE = "Export without it, or compute it outside the engine."
 def problems(node: Node, context: Context) -> Iterator[Problem]:
     if node.op == "STFT" and not _is_plain_stft(node):
         yield Problem(STFT, "TensorRT's STFT needs a real signal, and a constant step, length and window", _ADVICE)
+    elif node.op == "STFT" and _frame_length(node) > MAX_EXACT_FRAME:
+        cause = "the parser makes its STFT's tables from large float32 angles, so long frames lose digits"
+        yield Problem(STFT, cause, _ADVICE, miscomputes=True)
     elif node.op == "TopK" and MAX_TOP_K < (most := most_taken(node, context)) < math.inf:
         # A K that varies is checked only at the opt shape, so the engine may build, and fail when it is used.
         varies = not isinstance(count_taken(node), int)
@@ -46,6 +50,11 @@ def _is_plain_stft(node: Node) -> bool:
     shape = node.inputs[0].shape
     is_complex = shape is not None and len(shape) == 3 and shape[2] != 1
     return not is_complex and all(tensor.is_constant for tensor in node.inputs[1:] if tensor.name)
+
+
+def _frame_length(node: Node) -> int:
+    window = node.input(2)
+    return math.prod(window.static_shape or ()) if window else (integers(node, 3) or [0])[0]
 
 
 def count_taken(node: Node) -> Dim:
