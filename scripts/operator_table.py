@@ -170,8 +170,8 @@ def main() -> int:
     verdicts = load_verdicts()
     try:
         for case in standard_cases(arguments.operators or None):
-            earlier = verdicts.get(case.name)
-            if not (arguments.failed and earlier and earlier.outcome == PASSED):
+            earlier = verdicts.get(case.name) if arguments.failed else None
+            if earlier is None or earlier.outcome != PASSED:
                 verdict = verdicts[case.name] = judge(case, earlier)
                 if verdict.outcome != PASSED:
                     print(f"{case.name}: {verdict.outcome}: {verdict.cause[:400]}", file=sys.stderr, flush=True)
