@@ -32,8 +32,9 @@ class Journal:
         solved = [problem for problem in problems if problem.code not in _QUIET_CODES] if subject is node else []
         self.has_changes |= bool(solved) or not rule.fixes
         if subject.made_by and rule.fixes:
-            # A later step in a repair: it has a line only if the user's node had this problem too.
-            solved = [p for p in solved if p.code in rule.fixes and (subject.origin, p.code.name) in self._fixed]
+            # A later step in a repair: it has a line only if the user's node had this very problem too.
+            earlier = ((p, self._fixed.get((subject.origin, p.code.name))) for p in solved if p.code in rule.fixes)
+            solved = [problem for problem, line in earlier if line and line.cause == problem.cause]
         action = replacement.action or rule.action
         findings = [finding(subject, problem, "fixed", action) for problem in solved]
         if not rule.fixes:
