@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import onnx
 import onnx.parser
+import onnxruntime
 from polygraphy.backend.onnx import BytesFromOnnx
 from polygraphy.backend.onnxrt import OnnxrtRunner, SessionFromOnnx
 from polygraphy.comparator import Comparator
@@ -176,6 +177,7 @@ def false_alarms() -> list[str]:
 
 
 def main() -> int:
+    onnxruntime.set_default_logger_severity(3)  # it warns of each unused constant
     words = {True: "caught", False: "missed", None: "cannot run"}
     gates = (trtmend_catches, trtmend_catches_in_float16, polygraphy_catches)
     rows = {fault.name: [catches(*fault.models()) for catches in gates] for fault in FAULTS}

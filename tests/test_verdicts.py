@@ -148,6 +148,14 @@ def test_a_loss_in_double_is_a_refusal_that_a_value_range_lifts():
     assert trtmend.rewrite(elapsed, value_ranges={"": (0, 10)}).onnx_comparison.status == "passed"
 
 
+def test_a_tie_in_double_is_no_loss_but_the_order_of_timestamps_is():
+    floored = parse("(double[100] x) => (double[100] y) { y = Floor(x) }")
+    assert trtmend.rewrite(floored, inputs={"x": [3 - 1e-9, *np.arange(99) + 0.5]}).onnx_comparison.status == "passed"
+    later = parse("(double[1] t, double[1] t0) => (bool[1] y) { y = Greater(t, t0) }")
+    with pytest.raises(trtmend.ConversionError, match="float32"):
+        trtmend.rewrite(later, inputs={"t": [1_700_000_030], "t0": [1_700_000_000]})
+
+
 LOSSY = """(float[N,50] x) => (float[N,50] y) <float step = {0.02}, int8 zero = {0}> { @ }"""
 EXACT, COARSE = pair(LOSSY, "y = Identity(x)", "q = QuantizeLinear(x, step, zero) y = DequantizeLinear(q, step, zero)")
 

@@ -68,6 +68,16 @@ def rounds(node: Node) -> bool:
     return not has(node, Trait.EXACT, Trait.MOVES, Trait.SEQUENCE)
 
 
+def decides(node: Node) -> bool:
+    """Whether the least change of a float operand can change its result by a whole step."""
+    gives_integers = any(tensor.dtype in types.INTEGERS | {types.BOOL} for tensor in node.outputs)
+    return node.kind not in _READ_SHAPES and (gives_integers or has(node, Trait.JUMPS))
+
+
+def quantises(node: Node) -> bool:
+    return has(node, Trait.QUANTISES) and node.op != "DequantizeLinear"
+
+
 def interpolates_integers(node: Node) -> bool:
     is_smooth = node.kind in ("Resize", "Upsample") and node.attrs.get("mode", "nearest") != "nearest"
     return is_smooth and node.inputs[0].dtype in types.INTEGERS
@@ -115,15 +125,12 @@ def _follow(graph: Graph, found: dict[Tensor, Lineage]) -> None:
 
 def _steps(node: Node, found: dict[Tensor, Lineage]) -> Passed:
     reads_floats = any(t.dtype in types.FLOATS and Passed.VALUES in found.get(t, Lineage()) for t in node.inputs)
-    gives_integers = any(tensor.dtype in types.INTEGERS | {types.BOOL} for tensor in node.outputs)
-    quantises = has(node, Trait.QUANTISES) and node.op != "DequantizeLinear"
-    jumps = reads_floats and node.kind not in _READ_SHAPES and (gives_integers or has(node, Trait.JUMPS))
     steps = {
-        Passed.JUMP: jumps or quantises or interpolates_integers(node),
+        Passed.JUMP: (reads_floats and decides(node)) or quantises(node) or interpolates_integers(node),
         Passed.RANKING: has(node, Trait.RANKS),
         Passed.ORDER: has(node, Trait.RANKS) and node.op not in ("ArgMin", "ArgMax"),
         Passed.SELECTION: has(node, Trait.DATA_SIZED),
-        Passed.QUANTISER: quantises,
+        Passed.QUANTISER: quantises(node),
         Passed.DOUBLE: any(tensor.dtype == types.DOUBLE for tensor in (*node.inputs, *node.outputs)),
     }
     return functools.reduce(Passed.__or__, (step for step, applies in steps.items() if applies), Passed.NOTHING)

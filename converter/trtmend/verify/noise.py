@@ -140,6 +140,8 @@ def _with_ties(wrong: np.ndarray, reached: np.ndarray, tolerance: Tolerance, sta
     excusing = replace(tolerance, allowed=np.where(wrong & reached, np.inf, tolerance.allowed))
     if unexplained:
         return Explanation(Cause.FAULT, excusing, unexplained)
+    if Passed.DOUBLE in standard.lineage and ties > _most_ties(standard, wrong.size):
+        return Explanation(Cause.FAULT, tolerance)  # so many are a loss that double was there to prevent
     if ties > max(FEW_TIES, _most_ties(standard, wrong.size)):
         return Explanation(Cause.UNCLEAR, tolerance, remark="rounding moves as many elements in the original")
     remark = f"{ties} of {wrong.size} elements differ at ties, which rounding breaks both ways in the original"

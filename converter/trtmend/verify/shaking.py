@@ -18,7 +18,17 @@ from trtmend.model.types import Feed
 from trtmend.rewriting.builder import Builder, Value
 from trtmend.rewriting.exits import NeedsOpset
 from trtmend.rules.resize.samples import saturated
-from trtmend.verify.lineage import EPSILONS, FLOAT_EPSILON, Lineage, Passed, interpolates_integers, lineages, rounds
+from trtmend.verify.lineage import (
+    EPSILONS,
+    FLOAT_EPSILON,
+    Lineage,
+    Passed,
+    decides,
+    interpolates_integers,
+    lineages,
+    quantises,
+    rounds,
+)
 from trtmend.verify.runners import CannotLoad, RunFailed, Runner
 from trtmend.verify.subject import Subject
 
@@ -82,11 +92,13 @@ class _Shaken:
         # What follows from sizes and constants alone is the same in every implementation, or else is a fault.
         if not any(Passed.VALUES in self._lineages.get(tensor, Lineage()) for tensor in node.outputs):
             return None
-        quantises = has(node, Trait.QUANTISES) and node.op != "DequantizeLinear"
-        if not (rounds(node) or quantises or interpolates_integers(node)):
+        decides_on_double = decides(node) and any(tensor.dtype == types.DOUBLE for tensor in node.inputs)
+        if not (rounds(node) or quantises(node) or interpolates_integers(node) or decides_on_double):
             return None
         inputs = [b.value(tensor) for tensor in node.inputs]
-        if quantises:  # it rounds inside, so its data and scales are moved instead
+        if decides_on_double:  # TensorRT decides on float32, which has ties where double has none
+            inputs = [self._moved(x, FLOAT_STEPS * FLOAT_EPSILON) if x.dtype == types.DOUBLE else x for x in inputs]
+        if quantises(node):  # it rounds inside, so its data and scales are moved instead
             inputs = [self._before_quantiser(x) if _can_move(node, x) else x for x in inputs]
         results = b.like(node, inputs)
         for result, old in zip(results, node.outputs, strict=True):
