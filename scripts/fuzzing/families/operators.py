@@ -83,7 +83,7 @@ def pool(g: Writer) -> None:
     g.opset = g.pick(11, 19) if op == "MaxPool" else 19
     kernel, attrs = _window(g, rank)
     attrs |= {"kernel_shape": kernel, "ceil_mode": g.pick(0, 1)}
-    x = g.input(np.float32, [_size(g, 1, 2), 2, *_sizes(g, rank, 7, 11)], g.pick((-2, 2), [-1.0, 0.0, 2.0]))
+    x = g.input(np.float32, [_size(g, 0, 2), 2, *_sizes(g, rank, 7, 11)], g.pick((-2, 2), [-1.0, 0.0, 2.0]))
     if op == "MaxPool" and g.chance():
         g.output(*g.ops(op, 2, x, storage_order=g.pick(0, 1), **attrs))
         return

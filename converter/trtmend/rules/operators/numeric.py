@@ -46,6 +46,8 @@ def log1p_by_series(b: Builder, x: Value, *, site: Site) -> Value:
 
 def _along_chosen_axis(b: Builder, x: Value, axis: Value, along: Callable[[int], Value]) -> Value:
     """For an operator that keeps the shape: if the axis comes at run time, every one is computed."""
+    if x.rank == 0:
+        raise Declined("its input has no axis")
     if axis.constant is not None:
         return along(axis.constant.item() % x.rank)
     chosen, result = b.scalar(axis) % x.rank, along(0)
@@ -78,6 +80,8 @@ def cumprod_by_doubling(b: Builder, x: Value, axis: Value, *, exclusive: int, re
 @lowering("Det", action="computed by Gaussian elimination")
 def determinant_by_elimination(b: Builder, x: Value, *, site: Site) -> Value:
     """Det(a) = ±pivot · Det(the rest of a, less multiples of the pivot's row), with the largest pivot in the column"""
+    if x.rank < 2:
+        raise Declined("its input is no matrix")
     order = site.ranges.constant(x.shape[-1])
     if order is None or order > MAX_DETERMINANT:
         raise Declined(f"its matrices are not of one size of at most {MAX_DETERMINANT} rows")
