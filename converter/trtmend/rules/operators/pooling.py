@@ -69,7 +69,7 @@ def _pooled_along(b: Builder, op: str, x: Value, position: int, axis: Windows) -
     after = b.maximum(needed - axis.before - axis.length, 0)
     if not (axis.before.constant == 0 and after.constant == 0):
         x = b.pad(x, 1, axis.before, after, -math.inf if op == "MaxPool" else 0.0)
-    x = b.reshape(every(b, x, 0, needed, shared, 1), [outer, 1, rows, inner * dilation])
+    x = b.reshape(every(b, x, 0, needed, shared, 1), [sizes[0], b.product(sizes[1:position]), rows, inner * dilation])
     native_stride = stride if dilation == 1 else 1
     if taps <= MAX_WINDOW:
         y = b.op(op, x, kernel_shape=[taps, 1], strides=[native_stride, 1])
