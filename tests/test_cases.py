@@ -6,6 +6,7 @@ import pytest
 import trtmend
 from cases import assert_same_outputs, case_names, load_case, stock_builds
 from node_tests import node_cases
+from run_cases import judge
 
 
 def interface(model):
@@ -58,3 +59,16 @@ def test_case_is_refused_in_plain_words(name, cli):
     assert outcome.code == 3
     assert all(word in outcome.err for word in case.names), outcome.err
     assert [path.name for path in Path().iterdir()] == ["model.onnx"]
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        name
+        for folder in ("data-sizes", "odd", "operators", "optimised", "traps")
+        for name in case_names(folder)
+        if name != "odd/large-shapes"  # it needs gigabytes: scripts/run_cases.py runs it
+    ],
+)
+def test_case_does_what_its_folder_asks(name):
+    judge(load_case(name))

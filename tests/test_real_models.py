@@ -6,14 +6,14 @@ import numpy as np
 import onnx
 import pytest
 
-from cases import REAL_MODELS, assert_same_outputs, load_real, onnxruntime_session, run, stock_builds
-from conversion_table import REPAIRED_MODELS, UNHARMED_MODELS
+from cases import REAL_MODELS, ROOT, load_real, onnxruntime_session, real_path, run, stock_builds
+from run_cases import judge
 
 pytestmark = pytest.mark.real_models
 
 
 def real(name):
-    if not (REAL_MODELS / f"{name}.onnx").exists():
+    if not real_path(name).exists():
         pytest.skip(f"run scripts/get_models.py {name}")
     return load_real(name)
 
@@ -23,18 +23,9 @@ def rewritten(cli, case, *flags):
     return None if flags else onnx.load("out.onnx")
 
 
-@pytest.mark.parametrize("name", REPAIRED_MODELS + UNHARMED_MODELS)
-def test_model_converts(name, cli):
-    case = real(name)
-    model = rewritten(cli, case)
-    assert_same_outputs(case, model)
-    assert stock_builds(model, case.shapes)
-
-
-@pytest.mark.parametrize("name", ["piper_ljspeech", "kokoro", "ssdlite_ts", "fasterrcnn_ts"])
-def test_refusal_fits_a_screen(name, cli):
-    outcome = cli("check", REAL_MODELS / f"{name}.onnx", *real(name).arguments)
-    assert outcome.code == 3 and "NonZero" in outcome.out and len(outcome.out.splitlines()) <= 24
+@pytest.mark.parametrize("name", sorted(path.stem for path in (ROOT / "models" / "real").glob("*.json")))
+def test_model_converts(name):
+    judge(real(name))
 
 
 def voice(rate, seconds):
