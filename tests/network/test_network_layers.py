@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 from networks_by_hand import Net, array, assert_gives, trt
 
+from cases import run
+from support import parse
 from trtmend.engine.network import NetworkFault
 from trtmend.engine.network.formulas import FORMULAS
 
@@ -56,6 +58,16 @@ def test_elementwise(net, op, dtype):
 def test_integer_division_is_exact_past_the_range_of_double(net):
     [y] = net.compute(net.binary("DIV", net.input([-(2**62) - 3], np.int64), net.input([2], np.int64)))
     assert y.tolist() == [-(2**61) - 1]
+
+
+def test_an_integer_power_overflows_as_in_onnxruntime(net):
+    x = np.int32([7, -70000, 3, 1])
+    model = parse("""(int32[4] x) => (int32[4] y, int32[4] z) <int32 two = {2}, int32 many = {19}> {
+        y = Pow(x, two)
+        z = Pow(x, many)
+    }""")
+    outputs = [net.binary("POW", net.input(x), net.const([exponent])) for exponent in (2, 19)]
+    assert [y.tolist() for y in net.compute(*outputs)] == [y.tolist() for y in run(model, {"x": x})]
 
 
 UNARY = {

@@ -21,7 +21,9 @@ def _floor_divide(a: Array, b: Array) -> Array:
 
 
 def _power(a: Array, b: Array) -> Array:
-    return np.power(a, b) if a.dtype.kind == "f" or (b >= 0).all() else np.power(a.astype(np.float64), b)
+    """What an integer power overflows to is open, so it is ONNX Runtime's: only a square or a cube wraps around."""
+    is_multiplied_out = b.size == 1 and b.item() in (2, 3)
+    return np.power(a if a.dtype.kind == "f" or is_multiplied_out else a.astype(np.float64), b)
 
 
 def _erf(x: Array) -> Array:
