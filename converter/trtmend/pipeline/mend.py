@@ -31,7 +31,7 @@ from trtmend.rules import data_sizes, opsets, plugins
 from trtmend.rules.boundary import carry_interface
 from trtmend.rules.branch.prove import prove_condition
 from trtmend.rules.catalogue import RULES
-from trtmend.rules.data_sizes import bounds, fence
+from trtmend.rules.data_sizes import bounds, sharing
 from trtmend.rules.operators.folding import fold_constant_node
 from trtmend.rules.plugins.rules import BY_NAME
 
@@ -88,7 +88,7 @@ def _mend_in(
     drivers = [Driver(graph, context, rules, journal) for rules in _sweeps(graph, options)]
     for driver in drivers:
         driver.run()
-    fence.share_fences(graph)
+    sharing.share_repeats(graph)
     max_lengths = bounds.show_excess(graph, context)
     relies_on_ranges = any(driver.relies_on_ranges for driver in drivers)
     findings = [*inlined, *journal.findings(graph), *_impossible_shapes(graph, profile)]

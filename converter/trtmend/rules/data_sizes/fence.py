@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-from trtmend.analysis.data_sizes import is_fence
-from trtmend.analysis.extents import element_source
 from trtmend.legality.backend import DATA_SIZED_LAYERS
 from trtmend.model import types
-from trtmend.model.graph import Graph, Tensor
 from trtmend.rewriting.builder import Builder, Value
 from trtmend.rewriting.exits import Declined
 from trtmend.rewriting.rule import Site
@@ -19,18 +16,6 @@ def fenced(b: Builder, size: Value) -> Value:
 
 def count_true(b: Builder, mask: Value) -> Value:
     return fenced(b, b.op("ReduceSum", mask.cast(types.INT32), keepdims=0))
-
-
-def share_fences(graph: Graph) -> None:
-    """One fence for each value, however many sizes it sets: each probably costs a wait for the host."""
-    first: dict[tuple[Tensor, int], Tensor] = {}
-    for node in graph.nodes:
-        if node.made_by and is_fence(fence := node.outputs[0]):
-            earlier = first.setdefault(element_source(node.inputs[0], 0), fence)
-            if earlier is not fence:
-                fence.replace_with(earlier)
-    if first:
-        graph.remove_unused()
 
 
 def require_top_level(site: Site) -> None:
