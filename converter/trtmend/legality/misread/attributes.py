@@ -22,7 +22,7 @@ HAMMING_FACTORS = 29  # the opset that gives HammingWindow its factors as attrib
 _OF_TENSORRT = ("trt_", "plugin_", "allowzero")
 _ONLY_ROUNDING = {"stash_type"}
 # ONNX Runtime takes these flags as set only at 1, and the parser at anything but 0. The second kind is the reverse.
-_SET_AT_ONE = ("keepdims", "ceil_mode", "largest", "interleaved", "is_causal", "allowzero")
+_SET_AT_ONE = ("keepdims", "ceil_mode", "largest", "interleaved", "is_causal", "allowzero", "training_mode")
 _SET_UNLESS_ZERO = ("count_include_pad", "align_corners")
 _OFFSETS = {"Shape": ("start", "end"), "EyeLike": ("k",)}  # the parser cuts them to 32 bits
 _FAR = 2**30
