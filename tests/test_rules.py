@@ -74,7 +74,7 @@ def test_rule_fires_and_keeps_the_outputs(rule, cli, fired):
     compared = "not run" if "no reference" in example.remarks else "passed"
     built = report["build"]["status"] if "tensorrt" in example.flags else "passed"  # that one needs a GPU
     assert (report["build"]["status"], report["onnx_comparison"]["status"]) == (built, compared), outcome.out
-    assert report["network_comparison"]["status"] in (compared, "not run"), outcome.out
+    assert report["network_comparison"]["status"] in ("passed", "not run"), outcome.out
     assert "first build failed" not in outcome.out
 
     is_refusal = rule.fixes and not all(problem.miscomputes for problem in fired[rule.name])

@@ -6,6 +6,7 @@ from onnx import helper
 from onnx.reference import ReferenceEvaluator
 
 import trtmend
+from cases import load_case
 from support import floats, parse
 from trtmend.model.files import Model, Scratch
 from trtmend.model.record import Record
@@ -68,8 +69,15 @@ def test_a_waveform_whose_phase_is_chaotic_is_compared_by_its_spectrum():
     feed = {"x": [1.7], "time": np.arange(8192.0)[None] * 0.4}
     original = parse(graph.replace("%", ONE_WAY).replace("@", "Identity(w)"))
     same, louder = pair(graph.replace("%", OTHER_WAY), "Identity(w)", "Mul(w, loud)")
-    assert "its spectrum was compared" in comparison(original, same, inputs=feed).outputs[0].message
+    assert "its phases shift: its spectrum" in comparison(original, same, inputs=feed).outputs[0].message
     assert comparison(original, louder, inputs=feed).status == "failed"
+
+
+def test_a_waveform_that_is_all_rounding_noise_is_unchecked():
+    graph = f"""(float[1,4096] x) => (float[1,4096] y) {THIRDS}, float far = {{3e9}}>
+        {{ @ big = Mul(s, far) y = Tan(big) }}"""
+    result = comparison(*pair(graph, ONE_WAY, "s = Mul(x, a)"))
+    assert result.status == "not run" and "rounding noise" in result.message
 
 
 def test_quantiser_ties_may_spread():
@@ -109,6 +117,14 @@ def test_a_model_is_no_evidence_for_itself():
     report = trtmend.check(parse("(float[4] x) => (float[4] y) { y = Relu(x) }"))
     assert (report.onnx_comparison.status, report.onnx_comparison.message) == ("not run", "nothing was rewritten")
     assert report.network_comparison.status == "passed"
+
+
+def test_without_a_reference_the_network_is_held_against_the_rewritten_model():
+    case = load_case("convert/mul-legacy-axis")
+    with pytest.raises(trtmend.UsageError, match="no reference") as refusal:
+        trtmend.compare(case.model)
+    network = refusal.value.report.network_comparison
+    assert network.status == "passed" and "the rewritten model" in network.reference
 
 
 def test_compare_does_not_pass_without_a_reference(cli):

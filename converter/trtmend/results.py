@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 REPORT_VERSION = 1
 PASSED, FAILED, NOT_RUN = "passed", "failed", "not run"
+REWRITTEN_MODEL = "the rewritten model, as nothing runs the original"  # a reference that shows less
 NOTHING_REWRITTEN = "nothing was rewritten"  # why the ONNX comparison is not run
 
 
@@ -95,6 +96,10 @@ class Comparison(Step):
     input_ranges: dict[str, list[float]] = field(default_factory=dict)  # the least and largest value that was fed
     failing_feed: str | None = None  # where it was saved
     replay: str | None = None  # the command that runs it again
+
+    @property
+    def vouches_for_the_result(self) -> bool:
+        return self.status == PASSED and self.reference != REWRITTEN_MODEL
 
     @property
     def excess(self) -> float:

@@ -10,7 +10,7 @@ from rich.console import Console
 from trtmend.api import convert
 from trtmend.errors import ConversionError, MismatchError
 from trtmend.report import terminal
-from trtmend.results import PASSED, Report
+from trtmend.results import Report
 
 __all__ = ["assert_converts"]
 
@@ -27,7 +27,7 @@ def assert_converts(model: Any, **options: Any) -> Report:
         assert error.report is not None
         raise AssertionError(f"{error}\n\n{_as_text(error.report)}") from None
     if options.get("verify", True) and any(
-        all(step.status != PASSED for step in part.comparisons) for part in report.variants or [report]
+        not any(step.vouches_for_the_result for step in part.comparisons) for part in report.variants or [report]
     ):
         raise AssertionError(f"the model builds, but its outputs could not be compared\n\n{_as_text(report)}")
     return report

@@ -21,7 +21,7 @@ from trtmend.options import Options
 from trtmend.pipeline.job import Job
 from trtmend.pipeline.mend import Mended, impossible_range
 from trtmend.pipeline.outcome import Build, Outcome, Repair
-from trtmend.results import FAILED, NOT_RUN, NOTHING_REWRITTEN, PASSED, Comparison, Finding, Step
+from trtmend.results import FAILED, NOT_RUN, NOTHING_REWRITTEN, PASSED, REWRITTEN_MODEL, Comparison, Finding, Step
 from trtmend.rewriting.journal import finding
 from trtmend.rules.precision import simulated
 from trtmend.verify.gate import Gate
@@ -51,7 +51,7 @@ def compare_result(job: Job, mended: Mended, outcome: Outcome, why_not_run: str 
         outcome = replace(outcome, network_comparison=skipped, engine_comparison=replace(skipped))
     yield (outcome := replace(outcome, onnx_comparison=comparison))
     _raise_on_a_difference(outcome)
-    yield (outcome := replace(outcome, network_comparison=_compare_network(job, gate, repair.model)))
+    yield (outcome := replace(outcome, network_comparison=_compare_own_network(job, gate, repair)))
     comparison = Comparison(message=why_not_run) if why_not_run else _compare_own_engine(job, gate)
     fault = whose_fault(outcome.network_comparison, comparison)
     yield (outcome := replace(outcome, engine_comparison=comparison, notes=[*outcome.notes, *filter(None, [fault])]))
@@ -157,6 +157,18 @@ def _compare_network(job: Job, gate: Gate, model: Model) -> Comparison:
     return gate.not_run() or compare_network(gate, model, backend.name, job.scratch)
 
 
+def _compare_own_network(job: Job, gate: Gate, repair: Repair) -> Comparison:
+    """Where nothing runs the original, the parser can still be held to what it was given."""
+    if gate.trials.reference or _is_same_graph(job.original, repair.model):
+        return _compare_network(job, gate, repair.model)
+    record = replace(repair.record, types={})
+    options = replace(job.options, fixed={})
+    comparison = _compare_network(job, Gate(repair.model, None, record, options, job.scratch), repair.model)
+    if not comparison.feeds:
+        return gate.not_run() or comparison
+    return replace(comparison, reference=REWRITTEN_MODEL)
+
+
 def _compare_own_engine(job: Job, gate: Gate) -> Comparison:
     assert job.engine
     try:
@@ -193,7 +205,7 @@ def _settle(outcome: Outcome, options: Options) -> None:
 def require_evidence(outcome: Outcome) -> None:
     """`compare` is a gate, and must not pass on nothing: some step must have checked every output."""
     for part in [part for _, part in outcome.variants] or [outcome]:
-        if not any(comparison.status == PASSED for comparison in part.comparisons):
-            tried = [each for each in part.comparisons if each.message != NOTHING_REWRITTEN]
+        if not any(comparison.vouches_for_the_result for comparison in part.comparisons):
+            tried = [each for each in part.comparisons if each.message != NOTHING_REWRITTEN and each.status != PASSED]
             nearest = max(tried, key=lambda each: (each.feeds, each.dropped_feeds))
             raise UsageError(f"nothing is shown to be equal: {nearest.message}")

@@ -23,6 +23,7 @@ from trtmend.verify.runners import RunFailed
 from trtmend.verify.tolerance import Standard
 
 MAX_TRACED_ELEMENTS = 128 << 20  # in one run
+ASSUMED_LENGTH = 1024  # of an axis whose length is not known
 
 
 def first_divergence(original: Original, contender: Contender, feed: Feed) -> Divergence | None:
@@ -83,7 +84,9 @@ def _in_batches(graph: Graph, feed: Feed) -> Iterator[list[Tensor]]:
     elements = 0
     for tensor in (tensor for node in graph.nodes for tensor in node.outputs if tensor.name):
         batch.append(tensor)
-        elements += math.prod(value_at(dim, sizes) or 1 for dim in tensor.shape or ())
+        size = math.prod(value_at(dim, sizes) or ASSUMED_LENGTH for dim in tensor.shape or ())
+        is_known = all(value_at(dim, sizes) is not None for dim in tensor.shape or ())
+        elements += size if is_known else min(size, ASSUMED_LENGTH**2)
         if elements > MAX_TRACED_ELEMENTS:
             yield batch
             batch, elements = [], 0

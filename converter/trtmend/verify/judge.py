@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections import defaultdict
 from collections.abc import Mapping
 
 import numpy as np
@@ -10,9 +11,10 @@ import numpy as np
 from trtmend.model.graph import Tensor
 from trtmend.model.types import Feed
 from trtmend.results import OutputComparison
+from trtmend.verify import spectra
 from trtmend.verify.lineage import Passed
-from trtmend.verify.metrics import compare_arrays, failure
-from trtmend.verify.noise import Cause, Envelope, Explanation, explain
+from trtmend.verify.metrics import compare_arrays, failure, form_difference
+from trtmend.verify.noise import Envelope, Explanation, by_spectrum, explain
 from trtmend.verify.original import Original
 from trtmend.verify.shaking import MAX_PAIRS, Shaker
 from trtmend.verify.tolerance import Standard
@@ -20,6 +22,7 @@ from trtmend.verify.totals import Verdict
 from trtmend.verify.trials import Trial, Trials
 
 FEW_ELEMENTS = 16  # so few may be ties that the next runs cross
+CHAOTIC_FEEDS = 2
 MAX_REMEMBERED_ELEMENTS = 16 << 20
 
 
@@ -29,6 +32,7 @@ class Judge:
     def __init__(self, original: Original, trials: Trials, seconds: float) -> None:
         self._original, self._trials, self._seconds = original, trials, seconds
         self._measured: dict[Trial, tuple[int, dict[str, Envelope]]] = {}  # pairs of runs, and what they showed
+        self._spectral_distances: dict[str, dict[Trial, float]] = defaultdict(dict)
 
     @functools.cached_property
     def _shaker(self) -> Shaker:
@@ -48,18 +52,30 @@ class Judge:
         verdicts = {name: Verdict(result) for name, result in figures.items()}
         failed = [name for name, result in figures.items() if not result]
         strict = [name for name in failed if not self._is_lossy(name, expected)]
-        if all(figures[name].max_abs_error < np.inf and self._may_be_noise(name, expected, actual) for name in strict):
-            doubted = {name: actual[name] for name in strict}
-            for name, found in self._explanations(trial, expected, doubted).items():
-                result = compare_arrays(name, expected[name], actual[name], found.tolerance)
-                result.message = "; ".join(filter(None, [result.message, found.remark]))
-                verdicts[name] = Verdict(result, found.cause is Cause.UNCLEAR and not result)
+        explained = {name: found for name in strict if (found := self._as_chaotic(name, expected, actual))}
+        doubted = [name for name in strict if name not in explained]
+        if all(figures[name].max_abs_error < np.inf and self._may_be_noise(name, expected, actual) for name in doubted):
+            explained |= self._explanations(trial, expected, {name: actual[name] for name in doubted})
+        for name, found in explained.items():
+            result = compare_arrays(name, expected[name], actual[name], found.tolerance)
+            result.message = "; ".join(filter(None, [result.message, found.remark]))
+            verdicts[name] = Verdict(result, found.cause)
         return verdicts
 
     def _figures(self, name: str, expected: Feed, actual: Feed) -> OutputComparison:
         if name not in actual or name not in expected:
             return failure(name, "the output is missing" if name in expected else "the original has no such output")
         return self.standard(name, expected[name]).compare(name, expected[name], actual[name])
+
+    def _as_chaotic(self, name: str, expected: Feed, actual: Feed) -> Explanation | None:
+        """A waveform that was chaotic on enough feeds is not measured again, since such models are slow."""
+        known = self._spectral_distances[name]
+        if len(known) < CHAOTIC_FEEDS or name not in actual or form_difference(expected[name], actual[name]):
+            return None
+        if not spectra.is_waveform(expected[name]):
+            return None
+        tolerance = self.standard(name, expected[name]).tolerance(expected[name])
+        return by_spectrum(expected[name], actual[name], tolerance, max(known.values()))
 
     def _is_lossy(self, name: str, expected: Feed) -> bool:
         return name in expected and self.standard(name, expected[name]).is_lossy
@@ -99,6 +115,9 @@ class Judge:
                 for name, envelope in envelopes.items():
                     envelope.add(sample.get(name))
             pairs += 1
+        for name, envelope in envelopes.items():
+            if trial.is_plain and envelope.is_chaotic_waveform:
+                self._spectral_distances[name][trial] = envelope.spectral_distance
         held = [envelope for _, each in self._measured.values() for envelope in each.values()]
         if sum(each.expected.size for each in (*held, *envelopes.values())) <= MAX_REMEMBERED_ELEMENTS:
             self._measured[trial] = pairs, envelopes

@@ -22,6 +22,7 @@ class Cause(enum.Enum):
     FAULT = enum.auto()
     ROUNDING = enum.auto()
     UNCLEAR = enum.auto()  # the original moves as much, but then so little is left that the feed shows nothing
+    CHAOS = enum.auto()  # the original is little but noise here, so that no candidate could do better
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,13 @@ class Envelope:
         return surplus <= min(MARGIN, 1.2 + 4 / error.size**0.5) * max(self.energies, default=0)
 
     @property
+    def is_chaotic_waveform(self) -> bool:
+        """A lower precision can keep in float32 what it would make chaotic, so there it is no excuse."""
+        if not spectra.is_waveform(self.expected) or self.standard.lowered or Passed.QUANTISER in self.standard.lineage:
+            return False
+        return max(self.energies, default=0) > spectra.CHAOTIC * _root_mean_square(self._centre) > 0
+
+    @property
     def deviation(self) -> np.ndarray:
         return np.maximum(self.high - self._centre, self._centre - self.low)
 
@@ -81,6 +89,8 @@ def explain(envelope: Envelope, actual: np.ndarray) -> Explanation:
         if envelope.resized:
             return Explanation(Cause.UNCLEAR, tolerance, remark="rounding changes its shape in the original too")
         return Explanation(Cause.FAULT, tolerance, 1)
+    if envelope.is_chaotic_waveform:
+        return by_spectrum(expected, actual, tolerance, envelope.spectral_distance)
     error = absolute_error(expected, actual)
     if not is_number(expected):
         return _with_ties(error > 0, envelope.changed, tolerance, standard)
@@ -107,8 +117,7 @@ def explain(envelope: Envelope, actual: np.ndarray) -> Explanation:
     found = _with_ties(wrong, reached, widened, standard)
     if found.cause is Cause.ROUNDING:
         return found
-    other_ways = (way(envelope, actual, widened) for way in (_reordered, _by_steps, _by_spectrum))
-    return next(filter(None, other_ways), found)
+    return _reordered(envelope, actual, widened) or _by_steps(envelope, actual, widened) or found
 
 
 def _root_mean_square(values: np.ndarray) -> float:
@@ -173,23 +182,16 @@ def _by_steps(envelope: Envelope, actual: np.ndarray, tolerance: Tolerance) -> E
         return None
     ceiling = np.maximum(standard.noise_ceiling(expected), envelope.tolerance.allowed)
     if _root_mean_square(np.divide(error, ceiling, np.zeros(error.shape), where=error > 0)) > 1:
-        return Explanation(Cause.UNCLEAR, tolerance, remark="the original's own quantisers move it as much")
+        cause = Cause.UNCLEAR if standard.lowered else Cause.CHAOS
+        return Explanation(cause, tolerance, remark="the original's own quantisers move it as much")
     return Explanation(Cause.ROUNDING, widened)
 
 
-def _by_spectrum(envelope: Envelope, actual: np.ndarray, tolerance: Tolerance) -> Explanation | None:
-    """Only for a waveform that rounding moves far more than it moves its spectrum."""
-    expected = envelope.expected
-    if not spectra.is_waveform(expected) or not np.isfinite(absolute_error(expected, actual)).all():
-        return None
-    own, level = envelope.spectral_distance, _root_mean_square(finite(expected))
-    if not 0 < own * level * spectra.MIN_GAIN < max(envelope.energies):
-        return None
-    distance = spectra.distance(finite(expected), finite(actual))
-    if distance > min(MARGIN * own, spectra.MAX_DISTANCE):
-        return None
-    remark = (
-        f"rounding shifts its phases in the original too, so its spectrum was compared:"
-        f" that is {distance:.1%} off, and the original's own moves by {own:.1%}"
-    )
-    return Explanation(Cause.ROUNDING, replace(tolerance, allowed=np.inf), remark=remark)
+def by_spectrum(expected: np.ndarray, actual: np.ndarray, tolerance: Tolerance, own: float) -> Explanation:
+    """For a waveform that rounding moves much. `own` is how far that moves the original's spectrum."""
+    is_finite = np.isfinite(absolute_error(expected, actual)).all()
+    distance = spectra.distance(finite(expected), finite(actual)) if is_finite else np.inf
+    figures = f"its spectrum is {distance:.0%} off, and rounding moves the original's by {own:.0%}"
+    if distance <= min(MARGIN * own, spectra.MAX_DISTANCE):
+        return Explanation(Cause.ROUNDING, replace(tolerance, allowed=np.inf), remark=f"its phases shift: {figures}")
+    return Explanation(Cause.CHAOS if MARGIN * own > spectra.MAX_DISTANCE else Cause.FAULT, tolerance, remark=figures)

@@ -8,8 +8,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from trtmend.verify.metrics import is_float
 
 WINDOW, HOP = 512, 256
-MIN_GAIN = 1.2  # how much nearer two spectra must be than their waveforms, for phases to be the cause
-MAX_DISTANCE = 0.3  # a cosine of 0.95
+CHAOTIC = 0.25  # of its size, by which rounding moves such a waveform
+MAX_DISTANCE = 0.44  # a cosine of 0.9
 
 
 def is_waveform(array: np.ndarray) -> bool:
@@ -24,5 +24,5 @@ def distance(expected: np.ndarray, actual: np.ndarray) -> float:
 
 
 def _spectrum(waveform: np.ndarray) -> np.ndarray:
-    frames = sliding_window_view(waveform, WINDOW, axis=-1)[..., ::HOP, :]
+    frames = sliding_window_view(waveform.astype(np.float64), WINDOW, axis=-1)[..., ::HOP, :]
     return np.abs(np.fft.rfft(frames * np.hanning(WINDOW)))

@@ -8,8 +8,8 @@ import numpy as np
 
 from trtmend.results import FAILED, NOT_RUN, PASSED, OutputComparison
 from trtmend.verify.evidence import Evidence
-from trtmend.verify.lineage import Passed
 from trtmend.verify.metrics import as_floats, finite
+from trtmend.verify.noise import Cause
 from trtmend.verify.tolerance import Standard
 from trtmend.verify.trials import Trial
 
@@ -19,7 +19,7 @@ class Verdict:
     """On one output and one feed."""
 
     figures: OutputComparison
-    is_unclear: bool = False  # it differs, but the original's own rounding moves it as much
+    cause: Cause | None = None  # of a difference, if the noise was measured
 
 
 class Total:
@@ -29,15 +29,19 @@ class Total:
         self.standard, self.evidence = standard, Evidence()
         self._worst: tuple[OutputComparison, Trial] | None = None
         self._unclear: list[tuple[OutputComparison, Trial]] = []
+        self._chaotic: list[tuple[OutputComparison, Trial]] = []
         self._plain_feeds = 0
         self._excess = 0.0
 
     def add(self, verdict: Verdict, trial: Trial, expected: np.ndarray | None, actual: np.ndarray | None) -> None:
         figures = verdict.figures
         figures.feed = trial.label
+        if verdict.cause is Cause.CHAOS:
+            self._chaotic.append((figures, trial))
+            return
         if trial.is_plain:
             self._plain_feeds += 1
-        if verdict.is_unclear:
+        if verdict.cause is Cause.UNCLEAR and not figures:
             self._unclear.append((figures, trial))
             return
         if expected is not None:
@@ -56,16 +60,16 @@ class Total:
 
     @property
     def unclear_feeds(self) -> list[str]:
-        return [trial.label for _, trial in self._unclear]
+        return [trial.label for _, trial in (*self._unclear, *self._chaotic)]
 
     def result(self) -> tuple[OutputComparison, Trial]:
         """With the feed that did worst. A few unclear feeds are left out; if most are, nothing speaks for it."""
+        if self._worst is None and not self._unclear:
+            figures, trial = self._chaotic[0]
+            return replace(figures, status=NOT_RUN, message="it is little but rounding noise in the original"), trial
         plain = [pair for pair in self._unclear if pair[1].is_plain]
         if self._worst is None or (2 * len(plain) > self._plain_feeds and not self.has_failed):
-            figures, trial = (plain or self._unclear)[0]
-            if Passed.QUANTISER in self.standard.lineage and not self.standard.lowered:  # no rewrite could do better
-                return replace(figures, status=NOT_RUN, message="it is little but its quantisers' noise"), trial
-            return figures, trial
+            return (plain or self._unclear)[0]
         figures, trial = self._worst
         return replace(figures, excess=self._excess), trial
 
