@@ -74,12 +74,12 @@ def _timestamps(g: Writer) -> None:
 
 def _float8(g: Writer) -> None:
     g.opset, g.tolerance = g.pick(19, 21), 0
-    # From 61,440 to 65,535, ONNX Runtime gives NaN for the infinity that the standard asks of float8e5m2.
+    # Left out, since ONNX Runtime departs from the standard there: 480 to 496, and 61,440 to 65,535.
     edges = [0, 1e-9, 2.0**-10, 240, 247, 248, 448, 464, 465, 1e3, 57344, 61439, 1e30, np.nan, 1.0625, 1.1875]
 
     def values(rng: np.random.Generator, shape: list[int]) -> np.ndarray:
         magnitudes = np.where(rng.random(shape) < 0.5, rng.choice(edges, shape), 2 ** rng.uniform(-20, 15.9, shape))
-        return magnitudes * rng.choice([-1, 1], shape)
+        return np.where(np.abs(magnitudes - 488) <= 8, 479, magnitudes) * rng.choice([-1, 1], shape)
 
     x = g.input(np.float32, [g.dim(0, 40)], values)
     g.output(g.cast(g.op("Cast", x, to=g.pick(*FLOAT8), saturate=g.pick(0, 1, None)), np.float32))
