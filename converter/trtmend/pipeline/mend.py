@@ -27,12 +27,10 @@ from trtmend.rewriting.driver import Driver
 from trtmend.rewriting.exits import NeedsOpset
 from trtmend.rewriting.journal import Journal, finding, finding_at
 from trtmend.rewriting.rule import Rule
-from trtmend.rules import data_sizes, opsets, plugins
+from trtmend.rules import plugins
 from trtmend.rules.boundary import carry_interface
-from trtmend.rules.branch.prove import prove_condition
-from trtmend.rules.catalogue import RULES
+from trtmend.rules.catalogue import FIRST_SWEEP, RULES
 from trtmend.rules.data_sizes import bounds, sharing
-from trtmend.rules.operators.folding import fold_constant_node
 from trtmend.rules.plugins.rules import BY_NAME
 
 MIN_OPSET = 11  # has Range, and Slice, Pad and Resize with computed operands
@@ -120,7 +118,7 @@ def _sweeps(graph: Graph, options: Options) -> list[list[Rule]]:
     every_rule = [*options.rules, *(rule for name in options.plugin_names for rule in BY_NAME[name]), *RULES]
     if not any(has(node, Trait.DATA_SIZED) for node in graph.walk()):
         return [every_rule]
-    return [[*options.rules, opsets.upgrade_opset, fold_constant_node, prove_condition, *data_sizes.FIRST], every_rule]
+    return [[*options.rules, *FIRST_SWEEP], every_rule]
 
 
 def _ranges_to_record(graph: Graph, profile: Profile) -> dict[str, dict[str, list[int]]]:

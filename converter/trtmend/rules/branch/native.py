@@ -77,7 +77,7 @@ def _shape_outside(site: Site, then: Tensor, otherwise: Tensor, flag: Callable[[
     pairs = list(zip(then.shape or (), otherwise.shape or (), strict=True))
     shared = [a for a, other in pairs if a == other]
     # -1 has no solution beside a length of 0.
-    if len(shared) == len(pairs) - 1 and all(site.ranges.at_least(dim, 1) for dim in shared):
+    if len(shared) == len(pairs) - 1 and all(site.ranges.shows_at_least(dim, 1) for dim in shared):
         return [size_value(b, a, near) if a == other else -1 for a, other in pairs]
     sizes = [(size_value(b, a, near), size_value(b, other, near)) for a, other in pairs]
     return [a if x == y else other + flag() * (a - other) for (a, other), (x, y) in zip(sizes, pairs, strict=True)]
