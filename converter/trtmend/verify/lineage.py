@@ -30,6 +30,7 @@ class Passed(enum.Flag):
     ORDER = enum.auto()  # of several rows, by their scores
     SELECTION = enum.auto()  # of as many rows as the data say
     QUANTISER = enum.auto()
+    PIXELS = enum.auto()  # interpolated integers, which may be off by one
     DOUBLE = enum.auto()
 
 
@@ -131,6 +132,7 @@ def _steps(node: Node, found: dict[Tensor, Lineage]) -> Passed:
         Passed.ORDER: has(node, Trait.RANKS) and node.op not in ("ArgMin", "ArgMax"),
         Passed.SELECTION: has(node, Trait.DATA_SIZED),
         Passed.QUANTISER: quantises(node),
+        Passed.PIXELS: interpolates_integers(node),
         Passed.DOUBLE: any(tensor.dtype == types.DOUBLE for tensor in (*node.inputs, *node.outputs)),
     }
     return functools.reduce(Passed.__or__, (step for step, applies in steps.items() if applies), Passed.NOTHING)

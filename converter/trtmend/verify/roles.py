@@ -30,7 +30,8 @@ def index_limits(graph: Graph) -> dict[str, list[Dim]]:
 
 def _integer_sources(tensor: Tensor) -> set[Tensor]:
     """The inputs that reach it as integers all the way, and not as what a table or a network makes of them."""
-    found, seen, pending = set(), set(), [tensor]
+    found: set[Tensor] = set()
+    seen, pending = set(), [tensor]
     while pending:
         tensor = pending.pop()
         if tensor in seen or not tensor.sources or tensor.dtype in types.FLOATS | {types.BOOL}:

@@ -127,7 +127,8 @@ class Standard:
         if not is_float(expected):
             return ceiling
         size = np.abs(values)
-        if self.lowered and Passed.QUANTISER not in self.lineage:  # more loss than this is the candidate's to avoid
+        has_steps = Passed.QUANTISER in self.lineage or Passed.PIXELS in self.lineage
+        if self.lowered and not has_steps:  # more loss than this is the candidate's to avoid
             largest = by_planes(size, lambda x, axes: x.max(axes, keepdims=True), slack=2)
             ceiling = np.minimum(ceiling, self.default_rtol * largest)
         if spread.any():
