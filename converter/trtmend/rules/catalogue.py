@@ -214,7 +214,6 @@ RULES: tuple[Rule, ...] = (
     standard_spelling.drop_empty_operands,
     standard_spelling.store_axes,
     standard_spelling.slice_in_full,
-    standard_spelling.scan_positive_axes,
     standard_spelling.vector_as_matrix,
     standard_spelling.scalar_as_vector,
     standard_spelling.normalise_with_unit_axis,

@@ -203,11 +203,6 @@ def _dropout(node: Node, context: Context) -> str:
     return "TensorRT's Dropout has no training mode" if may_train else ""
 
 
-def _scan(node: Node, context: Context) -> str:
-    axes = [*node.attrs.get("scan_input_axes", []), *node.attrs.get("scan_output_axes", [])]
-    return "TensorRT's Scan takes no negative axes" if min(axes, default=0) < 0 else ""
-
-
 def _slice(node: Node, context: Context) -> str:
     if node.opset < 10:
         return ""
@@ -235,6 +230,5 @@ _CAUSES: dict[str, Callable[[Node, Context], str]] = {
     "Hardmax": _hardmax,
     "LRN": _response_normalisation,
     "OneHot": _one_hot,
-    "Scan": _scan,
     "Slice": _slice,
 }

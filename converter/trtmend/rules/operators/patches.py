@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from trtmend.legality.misread.windows import axes_of
 from trtmend.legality.operators import UNSUPPORTED_FORM
 from trtmend.legality.problem import MISSING_OPERATOR
 from trtmend.rewriting.builder import Builder, Value
 from trtmend.rewriting.exits import Declined
 from trtmend.rewriting.rule import Outcome, Site, rule
+from trtmend.rules.misread.windows import cut_transposed_result
 from trtmend.rules.operators.common import at_least_float, ceil_div, column
 from trtmend.rules.operators.windows import Windows, steps_of, windows_of
 
@@ -90,7 +92,9 @@ def spread_patches(site: Site) -> Outcome:
     """ConvTranspose(x, w, bias) = Col2Im(wᵀ @ x) + bias, for each group"""
     b, node, (x, weights, *_) = site.b, site.node, site.inputs
     if node.attrs.get("output_shape") or node.attrs.get("auto_pad", "NOTSET").startswith("SAME"):
-        raise Declined("its padding follows from its output shape")
+        if not axes_of(node):
+            raise Declined("its padding follows from its output shape, and its kernel_shape is not given")
+        return cut_transposed_result.apply(site)  # the unpadded ConvTranspose that it makes comes back here
     (batch, channels, *counts), (_, per_group, *kernel) = b.dims(x), b.dims(weights)
     rank, groups = len(kernel), node.attrs.get("group", 1)
     (strides, dilations, pads), extra = steps_of(node, rank), node.attrs.get("output_padding") or [0] * rank

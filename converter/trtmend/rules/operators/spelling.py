@@ -8,7 +8,6 @@ from trtmend.legality.operators import UNSUPPORTED_FORM
 from trtmend.legality.operators.operands import AXES_OPERAND, COMPUTED_AXES, EMPTY_OPERAND, OPERAND_TYPE, REFUSED_TYPES
 from trtmend.legality.problem import MISSING_OPERATOR
 from trtmend.model import types
-from trtmend.model.graph import copy_graph
 from trtmend.rewriting.builder import Builder, Value
 from trtmend.rewriting.exits import Declined
 from trtmend.rewriting.lowering import lowering
@@ -46,17 +45,6 @@ def slice_in_full(site: Site) -> Outcome:
     if known := integers(node, 4):
         steps = [b.constant([max(-_LONGEST_STEP, min(step, _LONGEST_STEP)) for step in known], starts.dtype)]
     return b.like(node, [x, starts, ends, axes, *steps])
-
-
-@rule("Scan", fixes=[UNSUPPORTED_FORM], action="given its axes counted from the front")
-def scan_positive_axes(site: Site) -> Outcome:
-    """Scan<axis = -k> = Scan<axis = rank - k>"""
-    b, node = site.b, site.node
-    changed = {}
-    for name, tensors in (("scan_input_axes", node.inputs), ("scan_output_axes", node.outputs)):
-        if axes := node.attrs.get(name):
-            changed[name] = [axis % b.value(x).rank for axis, x in zip(axes, tensors[-len(axes) :], strict=True)]
-    return b.like(node, site.inputs, body=copy_graph(node.bodies["body"], {}), **changed)
 
 
 @rule("ArgMax", "ArgMin", "Softmax", "LogSoftmax", fixes=[UNSUPPORTED_FORM], action="computed on a matrix of one row")
