@@ -33,9 +33,9 @@ from onnxruntime.quantization.matmul_nbits_quantizer import DefaultWeightOnlyQua
 import trtmend
 from cases import Case, Feed, assert_same_outputs, run
 from stock_build import stock_refusal
-from trtmend.analysis.analysed import Analysed
 from trtmend.model.files import Model
 from trtmend.verify.exact_kernels import with_exact_kernels
+from trtmend.verify.subject import Subject
 
 Quantiser = Callable[[Path, Path, list[Feed]], None]
 
@@ -178,7 +178,7 @@ def converted(model: str, original: onnx.ModelProto, verify: bool = True) -> trt
     """Raises unless stock TensorRT-RTX builds the result, and it gives the original's outputs."""
     report, feeds = trtmend.rewrite(original, dims={"N": BATCH}, verify=verify), feeds_of(model)
     assert report.model is not None
-    exact = with_exact_kernels(Analysed(Model(original)).analyse())
+    exact = with_exact_kernels(Subject(Model(original)).analyse())
     assert_same_outputs(Case(model, exact.proto if exact else original, feeds, cosine=0.9999), report.model)
     shapes = {
         name: {point: [size, *array.shape[1:]] for point, size in zip(("min", "opt", "max"), BATCH, strict=True)}

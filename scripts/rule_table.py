@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
+from trtmend.report.words import some
 from trtmend.rewriting.rule import Rule
 from trtmend.rules.catalogue import RULES
 from trtmend.rules.plugins.rules import BY_NAME
@@ -18,7 +19,7 @@ def table(rules: Iterable[Rule]) -> str:
     rows = ["| Rule | Operators | Repairs | Equation |", "|---|---|---|---|"]
     for rule in rules:
         ops = sorted(rule.ops)
-        listed = ", ".join(ops[:MOST_LISTED]) + f" and {len(ops) - MOST_LISTED} more" * (len(ops) > MOST_LISTED)
+        listed = some(ops, MOST_LISTED)
         codes = ", ".join(f"`{code.name}`" for code in rule.fixes)
         rows.append(f"| `{rule.name}` | {listed or 'Any'} | {codes or rule.reason} | `{rule.function.__doc__}` |")
     return "\n".join(rows)

@@ -21,6 +21,7 @@ from trtmend.options import Options
 from trtmend.pipeline.mend import mend
 from trtmend.rules.quantised.gguf import FORMATS
 from trtmend.verify.exact_kernels import with_exact_kernels
+from trtmend.verify.subject import Subject
 
 OPERATORS = {
     "QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "DequantizePacked",
@@ -191,7 +192,7 @@ def test_the_reference_does_not_saturate(op, left, right):
     shapes = ([4, 64], [64, 4]) if op == "MatMulInteger" else ([1, 64, 4], [4, 64, 1])
     x, w = (np.full(shape, np.iinfo(dtype).max, dtype) for shape, dtype in zip(shapes, (left, right), strict=True))
     original = model_of(f"({left}{shapes[0]} x) => (int32[] y) {{ y = {op}(x, w) }}", w=w)
-    exact = with_exact_kernels(Analysed(Model(original)).analyse())
+    exact = with_exact_kernels(Subject(Model(original)).analyse())
     assert np.all(run(exact.proto if exact else original, {"x": x})[0] == 64 * int(x.max()) * int(w.max()))
 
 

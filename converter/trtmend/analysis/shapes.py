@@ -195,7 +195,7 @@ def _shared_length(shapes: Sequence[Shape], axis: int, ranges: Ranges) -> Dim:
 
 def is_empty(shape: Shape) -> Dim:
     """1 for the sizes at which a tensor of this shape has no elements, else 0."""
-    return functools.reduce(dims.maximum, (dims.equal(dim, 0) for dim in shape), 0)
+    return functools.reduce(dims.maximum, [0, *(dims.equal(dim, 0) for dim in shape)])
 
 
 def _gather(node: Node, shape: Shape) -> list[Shape] | None:

@@ -19,7 +19,6 @@ from google.protobuf.message import DecodeError
 from trtmend.errors import UsageError
 from trtmend.model import storage
 from trtmend.model.publishing import data_path
-from trtmend.model.publishing import publishing as publishing
 from trtmend.model.storage import Stored
 
 TEXT_SUFFIXES = (".onnxtxt", ".onnxtext")

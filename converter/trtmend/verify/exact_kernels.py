@@ -6,12 +6,11 @@ weights as uint8, with the zero point moved by 128, are summed exactly.
 
 from __future__ import annotations
 
-from trtmend.analysis.analysed import Analysed
-from trtmend.analysis.infer import Inference
 from trtmend.model import types
 from trtmend.model.files import Model
-from trtmend.model.graph import Graph, Node, Tensor
+from trtmend.model.graph import Node, Tensor
 from trtmend.rewriting.builder import Builder, Value
+from trtmend.verify.subject import Subject
 
 # Where each operator has its weights, and their zero point. ConvInteger may take either operand for them.
 _WEIGHTS = {
@@ -24,14 +23,12 @@ _WEIGHTS = {
 }
 
 
-def with_exact_kernels(original: Analysed) -> Model | None:
+def with_exact_kernels(original: Subject) -> Model | None:
     """A model of the same meaning that ONNX Runtime computes exactly. None if it does that for the original."""
     if not any(map(_takes_a_shortcut, original.graph.walk())):
         return None
     copy = original.copy()
-    for graph in [copy.graph, *(body for node in copy.graph.walk() for body in node.bodies.values())]:
-        for node in list(filter(_takes_a_shortcut, graph.nodes)):
-            _make_exact(graph, node, copy.opset)
+    copy.rewire(_exact)
     return copy.export()
 
 
@@ -46,18 +43,15 @@ def _signed_weights(node: Node) -> list[tuple[int, int]]:
     return [pair for pair in _WEIGHTS.get(node.kind, ()) if node.inputs[pair[0]].dtype == types.INT8]
 
 
-def _make_exact(graph: Graph, node: Node, opset: int) -> None:
-    b = Builder(Inference(opset), node.origin, "exact kernels")
+def _exact(b: Builder, node: Node) -> list[Value] | None:
+    if not _takes_a_shortcut(node):
+        return None
     operands = [b.value(tensor) for tensor in node.inputs]
     for weights, zero in _signed_weights(node):
         operands += [b.value(Tensor("")) for _ in range(len(operands), zero + 1)]
         operands[weights] = _unsigned(operands[weights])
         operands[zero] = _unsigned(operands[zero]) if node.input(zero) else b.constant(128, types.UINT8)
-    for old, new in zip(node.outputs, b.like(node, operands, accuracy_level=None), strict=True):
-        old.replace_with(new.tensor)
-    position = graph.nodes.index(node)
-    graph.nodes[position : position + 1] = b.nodes
-    node.remove()
+    return b.like(node, operands, accuracy_level=None)
 
 
 def _unsigned(x: Value) -> Value:

@@ -16,8 +16,8 @@ from trtmend.analysis.interface import fed_inputs, find_input
 from trtmend.analysis.profiles import Profile
 from trtmend.errors import UsageError
 from trtmend.model import types
-from trtmend.model.files import publishing
 from trtmend.model.graph import Graph, Tensor
+from trtmend.model.publishing import publishing
 from trtmend.model.types import Feed
 from trtmend.verify.runners import quiet
 
