@@ -218,3 +218,10 @@ def test_a_generated_model_stays_valid_in_a_lower_precision(seed):
     lowered = trtmend.rewrite(model, precision="float16", verify=False).model
     assert [info.type for info in lowered.graph.input] == [info.type for info in plain.graph.input]
     onnxruntime_session(simulated(Model(lowered)).proto)  # which checks every type
+
+
+def test_a_repair_that_needs_every_bit_keeps_them_without_any_feed():
+    case = load_case("operators/topk-4000-proposals")
+    report = trtmend.rewrite(case.model, precision="float16", verify=False)
+    for feed in case.feeds:
+        assert_equal_on(case.model, simulated(Model(report.model)).proto, feed)

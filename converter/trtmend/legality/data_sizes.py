@@ -34,14 +34,14 @@ _ONLY_IN_STANDARD = ("NonZero", "NonMaxSuppression", "RoiAlign", "DeformConv")
 def problems(node: Node, context: Context) -> Iterator[Problem]:
     if node.op in ("Compress", "Unique", "MaxRoiPool"):
         yield Problem(MISSING_OPERATOR, f"TensorRT has no {node.op}", "Compute it outside the engine.")
-    elif node.op in _ONLY_IN_STANDARD and _is_rtx(context):
+    elif node.op in _ONLY_IN_STANDARD and _lacks_the_layers(context):
         advice = "Use standard TensorRT, or cut the model before this operator."
         yield Problem(MISSING_OPERATOR, f"{context.backend.title} has no {node.op}", advice, standard_accepts=True)
     elif node.op == "NonMaxSuppression":
         yield from _native_suppression_problems(node, context)
     elif node.bodies:
         yield from _body_problems(node, context)
-    elif (roots := sizing_data(node)) and not (_is_rtx(context) and context.enclosing):
+    elif (roots := sizing_data(node)) and not (_lacks_the_layers(context) and context.enclosing):
         yield from _operand_problems(node, roots, context)
 
 
@@ -85,11 +85,11 @@ def _body_problems(node: Node, context: Context) -> Iterator[Problem]:
         if inner.op in GROWING and any(root.is_input or root.producer in repeated for root in sizing_data(inner))
     ]
     takes_shapes = context.backend.has(BRANCHES_OF_TWO_SHAPES) or not any(map(has_runtime_shape, node.outputs))
-    if on_any_backend or _is_rtx(context) or (node.op == "If" and not takes_shapes):
+    if on_any_backend or _lacks_the_layers(context) or (node.op == "If" and not takes_shapes):
         inner, title = (on_any_backend or sized)[0], context.backend.title
         cause = f"{title} cannot compute a size from data inside it, as {inner.op} '{inner.origin.name}' does"
         advice = f"Compute that before or after the {node.op}."
-        yield Problem(SIZE_IN_BODY, cause, advice, standard_accepts=_is_rtx(context) and not on_any_backend)
+        yield Problem(SIZE_IN_BODY, cause, advice, standard_accepts=_lacks_the_layers(context) and not on_any_backend)
 
 
 def _is_computed_value(tensor: Tensor) -> bool:
@@ -101,12 +101,14 @@ def _operand_problems(node: Node, roots: list[Tensor], context: Context) -> Iter
     lacks_bound = any(proved_bound(node, axis) is None for axis in unseen) and not assumed_bound(node, context)
     give_bound = f"--max-length N, where N is the greatest length of '{size_name(node)}' that you need"
     inputs = [source for root in roots for source in deciding_inputs(root)]
-    if any(root.is_input for root in roots) or (lacks_bound and all(map(is_short, inputs)) and _is_rtx(context)):
+    if any(root.is_input for root in roots) or (
+        lacks_bound and all(map(is_short, inputs)) and _lacks_the_layers(context)
+    ):
         source = next((root for root in roots if root.is_input), inputs[0])
         cause = f"the size of the result depends on the value of the {types.name(source.dtype)} input '{source.name}'"
         advice = f"Fix it with --set {source.name}=VALUE, or give the model the sizes as an int64 input"
         yield Problem(SHAPE_FROM_INPUT, cause, f"{advice}, or give {give_bound}." if lacks_bound else f"{advice}.")
-    elif not _is_rtx(context):
+    elif not _lacks_the_layers(context):
         return
     elif lacks_bound:
         cause = "the size of the result is computed from data, and nothing in the model bounds it"
@@ -117,7 +119,7 @@ def _operand_problems(node: Node, roots: list[Tensor], context: Context) -> Iter
         yield Problem(SHAPE_FROM_DATA, cause, advice, standard_accepts=True)
 
 
-def _is_rtx(context: Context) -> bool:
+def _lacks_the_layers(context: Context) -> bool:
     return not context.backend.has(DATA_SIZED_LAYERS)
 
 

@@ -16,17 +16,22 @@ from trtmend.model import types
 from trtmend.model.exporter import RULE_KEY
 from trtmend.model.graph import Node, Tensor
 from trtmend.rewriting.rule import Rule
+from trtmend.rules import doubles, float8
+from trtmend.rules.data_sizes import suppression, unique
+from trtmend.rules.operators import bitwise, numeric, scatter, spelling, top_k
+from trtmend.rules.operators import products as integer_products
 from trtmend.rules.precision.positions import position_nodes
 from trtmend.rules.precision.retyping import data_operands
 from trtmend.rules.quantised import dynamic, linear, products, qlinear, recurrent
 
 MASK_LEVEL = -8192.0  # a constant below this is added to scores to mask them, and would swallow them in 16 bits
-_COMPUTING_IN_WHOLE_NUMBERS = frozenset(
-    rule.name
-    for family in (dynamic, linear, products, qlinear, recurrent)
-    for rule in vars(family).values()
-    if isinstance(rule, Rule)
+_EXACT_FAMILIES = (
+    *(dynamic, linear, products, qlinear, recurrent),
+    *(bitwise, integer_products, numeric, scatter, top_k, doubles, float8, suppression, unique),
 )
+_RULES_THAT_NEED_EVERY_BIT = frozenset(
+    rule.name for family in _EXACT_FAMILIES for rule in vars(family).values() if isinstance(rule, Rule)
+) | {rule.name for rule in (spelling.floor_mod_from_fmod, spelling.in_integer_arithmetic, spelling.compute_in_float)}
 
 
 def sensitive_nodes(nodes: Sequence[Node], dtype: int) -> dict[Node, str]:
@@ -44,8 +49,8 @@ def _why_not_this_operator(node: Node, dtype: int) -> str | None:
         return "the type of an operand is not known"
     if not _takes(node, dtype):
         return f"TensorRT or ONNX lacks this operator in {types.name(dtype)}"
-    if _maker(node) in _COMPUTING_IN_WHOLE_NUMBERS:
-        return "it stands for integer arithmetic"
+    if _maker(node) in _RULES_THAT_NEED_EVERY_BIT:
+        return "its repair computes with whole numbers, or needs every bit"
     if has(node, Trait.SENSITIVE):
         return "it reads coordinates"
     is_sum = has(node, Trait.REDUCES) and not has(node, Trait.EXACT)
