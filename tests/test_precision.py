@@ -225,3 +225,13 @@ def test_a_repair_that_needs_every_bit_keeps_them_without_any_feed():
     report = trtmend.rewrite(case.model, precision="float16", verify=False)
     for feed in case.feeds:
         assert_equal_on(case.model, simulated(Model(report.model)).proto, feed)
+
+
+def test_half_io_of_an_input_that_is_also_an_output():
+    original = parse("(float[9] x) => (float[9] x, float[9] y) { y = Tanh(x) }")
+    assert mended(original, precision="float16", half_io=True).changed_types.keys() == {"x", "y"}
+
+
+def test_a_second_pass_lowers_nothing_more():
+    once = trtmend.rewrite(chain("b = Relu(a)"), precision="float16", verify=False).model
+    assert trtmend.rewrite(once, precision="float16", verify=False).model == once

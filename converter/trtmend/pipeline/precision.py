@@ -37,7 +37,7 @@ def in_lower_precision(job: Job, mended: Mended, repair: Repair, cautious: bool)
     subject = Analysed(repair.model)
     ranges = resolve_profile(subject.graph, _at_opt_shapes(mended), Record()).ranges
     lowering = Lowering(subject.analyse(), _record(job, subject.graph, repair.record), ranges, cautious)
-    if not lowering.nodes and lowering.record.types == repair.record.types:
+    if all(node.op == "Cast" for node in lowering.nodes) and lowering.record.types == repair.record.types:
         return replace(repair, notes=[*repair.notes, "The model computes nothing in float32, so its precision stays."])
 
     asked = _asked_to_keep(_names(options.keep_fp32), lowering, mended)

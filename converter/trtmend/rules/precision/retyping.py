@@ -70,8 +70,15 @@ class Retyping:
             if is_chosen:
                 self._change_results(node)
             nodes.append(node)
-        results = zip(graph.outputs, wanted, strict=True)
-        graph.set_outputs([self._in_type(tensor, dtype or tensor.dtype, forms, nodes) for tensor, dtype in results])
+        graph.set_outputs(
+            [
+                # An input that is returned under its own name must stay that very tensor.
+                self._made_in[t]
+                if dtype and t.is_input and t in self._made_in
+                else self._in_type(t, dtype or t.dtype, forms, nodes)
+                for t, dtype in zip(graph.outputs, wanted, strict=True)
+            ]
+        )
         graph.nodes = nodes
 
     def _twin(self, tensor: Tensor) -> Tensor:
