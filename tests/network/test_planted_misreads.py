@@ -30,7 +30,8 @@ def test_the_network_comparison_catches_the_unrepaired_form(rule, cli):
 
 @every_repair
 def test_a_form_that_legality_misses_is_not_handed_back(rule, cli, monkeypatch):
-    monkeypatch.setattr(forms, "FORMS", [form for form in forms.FORMS if form.code not in rule.fixes])
+    forms_of = forms._forms_of
+    monkeypatch.setattr(forms, "_forms_of", lambda op: [form for form in forms_of(op) if form.code not in rule.fixes])
     example = Example(rule.name, "fires")
     outcome = cli("rewrite", example.model, "-o", "out.onnx", *example.flags)
     assert outcome.code == 1 or "in the network, but" in outcome.err, outcome  # a wrong shape shows before any run

@@ -37,20 +37,10 @@ class Requirement:
     relation: str  # one of the four above
     excused: Dim = 0  # 1 for the sizes at which the operator does not insist, as when it has nothing to compute
 
-    @functools.cached_property
+    @property
     def holds(self) -> Dim:
         """1 for the sizes that meet it, else 0."""
-        return dims.maximum(self._is_met(), self.excused)
-
-    def _is_met(self) -> Dim:
-        if self.relation == AT_LEAST:
-            return 1 - dims.less(self.length, self.wanted)
-        if self.relation == MULTIPLE:
-            return dims.equal(dims.mod(self.length, self.wanted), 0) * dims.less(0, self.wanted)
-        same = dims.equal(self.length, self.wanted)
-        if self.relation == BROADCASTS:
-            return dims.maximum(same, dims.maximum(dims.equal(self.length, 1), dims.equal(self.wanted, 1)))
-        return same
+        return _holds(self.length, self.relation, self.wanted, self.excused)
 
     def explain(self, node: Node, sizes: dict[Atom, int]) -> str:
         name, length = node.inputs[self.operand].name, value_at(self.length, sizes)
@@ -59,6 +49,19 @@ class Requirement:
 
 
 Demands = Iterator[Requirement]
+
+
+@functools.lru_cache(maxsize=1 << 12)  # the layers of a model repeat their sizes
+def _holds(length: Dim, relation: str, wanted: Dim, excused: Dim) -> Dim:
+    if relation == AT_LEAST:
+        is_met = 1 - dims.less(length, wanted)
+    elif relation == MULTIPLE:
+        is_met = dims.equal(dims.mod(length, wanted), 0) * dims.less(0, wanted)
+    elif relation == BROADCASTS:
+        is_met = dims.maximum(dims.equal(length, wanted), dims.maximum(dims.equal(length, 1), dims.equal(wanted, 1)))
+    else:
+        is_met = dims.equal(length, wanted)
+    return dims.maximum(is_met, excused)
 
 
 def demands_of(node: Node) -> Demands:

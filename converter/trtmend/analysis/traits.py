@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from trtmend.model.graph import Node, Tensor
 
 
-class Trait(enum.Flag):
+class Trait(enum.IntFlag):
     NONE = 0
     UNARY = enum.auto()  # elementwise, on one operand
     BROADCASTS = enum.auto()  # elementwise, on operands that broadcast
@@ -134,6 +134,7 @@ OPERATORS: dict[str, Operator] = {
 _UNDESCRIBED = Operator()
 
 
+@functools.cache
 def kinds_with(*traits: Trait) -> frozenset[str]:
     """The operators that have any of these traits."""
     wanted = functools.reduce(operator.or_, traits)
@@ -142,8 +143,7 @@ def kinds_with(*traits: Trait) -> frozenset[str]:
 
 def has(node: Node, *traits: Trait) -> bool:
     """Whether the node has any of these traits."""
-    own = operator_of(node).traits
-    return any(trait in own for trait in traits)
+    return node.kind in kinds_with(*traits)
 
 
 def operator_of(node: Node) -> Operator:
@@ -152,7 +152,8 @@ def operator_of(node: Node) -> Operator:
 
 
 def shape_operands(node: Node) -> list[Tensor]:
-    return [tensor for position in operator_of(node).sizes if (tensor := node.input(position))]
+    positions = operator_of(node).sizes
+    return [tensor for position in positions if (tensor := node.input(position))] if positions else []
 
 
 BROADCASTING = kinds_with(T.BROADCASTS)

@@ -37,6 +37,7 @@ class Tensor(gs.Variable):
     # GraphSurgeon compares by name, and names repeat across subgraphs.
     __eq__ = object.__eq__
     __hash__ = object.__hash__
+    __setattr__ = object.__setattr__  # its own is slow, and serves only assignments to `inputs` and `outputs`
 
     def __init__(self, name: str, dtype: int = types.UNKNOWN, shape: tuple[Dim, ...] | None = None) -> None:
         super().__init__(name, dtype, shape)
@@ -131,12 +132,8 @@ class Node(gs.Node):
     ) -> None:
         super().__init__(op, name, attrs, inputs, outputs, domain)
         self.origin, self.opset = origin, opset
+        self.kind = f"{domain}::{op}" if domain else op
         self.bodies: dict[str, Graph] = {key: value for key, value in attrs.items() if isinstance(value, Graph)}
-
-    @property
-    def kind(self) -> str:
-        """The operator, with its domain unless it is a standard one."""
-        return f"{self.domain}::{self.op}" if self.domain else self.op
 
     @property
     def is_plugin(self) -> bool:

@@ -33,7 +33,7 @@ class Driver:
         self._kept_by_ranges: list[Node] = []
         self._root, self._context, self._rules = graph, context, rules
         self._inference = Inference(context.opset, context.ranges)
-        self._rules_by_kind: dict[str, list[Rule]] = {}
+        self._rules_by_kind: dict[tuple[str, bool], list[Rule]] = {}
         self._generations: dict[Node, int] = {}
 
     def run(self) -> None:
@@ -76,13 +76,13 @@ class Driver:
         problems = checks.problems(node, context)
         stays_by_ranges = bool(judged_by_ranges)
         reasons: dict[Rule, str] = {}
-        for rule in self._rules_for(node):
+        for rule in self._rules_for(node, bool(problems)):
             if not _is_wanted(rule, node, problems) or (early and not rule.early):
                 continue
             try:
                 self._apply(rule, node, problems, context, queue)
             except Declined as reason:
-                if rule.fixes and str(reason):
+                if rule.fixes:
                     reasons[rule] = str(reason)
             else:
                 return True
@@ -113,12 +113,14 @@ class Driver:
         self._rewrote_by_ranges |= bool(proved_by_ranges)
         queue.extendleft(reversed(made))
 
-    def _rules_for(self, node: Node) -> list[Rule]:
+    def _rules_for(self, node: Node, has_problems: bool) -> list[Rule]:
         if self._generations[node] >= MAX_GENERATIONS:
             return []
-        if node.kind not in self._rules_by_kind:
-            self._rules_by_kind[node.kind] = [rule for rule in self._rules if not rule.ops or node.kind in rule.ops]
-        return self._rules_by_kind[node.kind]
+        key = (node.kind, has_problems)
+        if key not in self._rules_by_kind:
+            rules = (rule for rule in self._rules if has_problems or not rule.fixes)
+            self._rules_by_kind[key] = [rule for rule in rules if not rule.ops or node.kind in rule.ops]
+        return self._rules_by_kind[key]
 
     def _commit(
         self, node: Node, rule: Rule, problems: list[Problem], replacement: Replacement, made: list[Node]

@@ -6,6 +6,9 @@ from __future__ import annotations
 class Declined(Exception):
     """The rule does not take this node. The message is its reason, and completes "Not repaired, because …"."""
 
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason)
+
 
 class NeedsOpset(Exception):
     """The rewrite starts again, with the model raised to this opset."""

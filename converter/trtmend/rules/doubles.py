@@ -89,7 +89,7 @@ def _result_formulas(node: Node) -> np.ndarray:
     operands: list[Any] = [_formulas(tensor) for tensor in node.inputs[:count]]
     others = node.inputs[count:]
     if any(operand is None for operand in operands) or not all(x.is_constant for x in others if x.name):
-        raise Declined
+        raise Declined("it does not compute with sizes alone")
     if node.op in MOVES:
         return np.asarray(MOVES[node.op](node, *operands, *(tensor.constant for tensor in others)), object)
     dtype = node.outputs[0].dtype
@@ -108,7 +108,7 @@ def exact_sizes(site: Site) -> Outcome:
         or node.outputs[0].static_shape is None
         or any(x.dtype in types.CARRIERS.keys() - {types.DOUBLE} for x in node.inputs)
     ):
-        raise Declined
+        raise Declined("it is no arithmetic on sizes in double")
     formulas = list(_result_formulas(node).flat)
     inputs = [widened(x) for x in site.inputs]
     y = inputs[0].cast(types.CARRIERS.get(dtype, dtype)) if node.op == "Cast" else b.like(node, inputs)[0]
@@ -215,13 +215,13 @@ def exact_whole_numbers(site: Site) -> Outcome:
     operands = [x for x in map(_whole, site.inputs) if x is not None]
     if node.op == "Cast" and operands and node.inputs[0].dtype in (types.INT32, types.INT64, types.DOUBLE):
         if node.outputs[0].dtype not in (types.DOUBLE, types.INT32, types.INT64):
-            raise Declined
+            raise Declined("its result is no whole number")
         results = [operands[0].cast(types.INT32 if node.outputs[0].dtype == types.INT32 else types.INT64)]
     elif len(operands) < len(node.inputs) or "reduction" in node.attrs:
-        raise Declined
+        raise Declined("an operand is not known to be whole")
     elif node.op in _KEEP_WHOLE or has(node, Trait.MOVES, Trait.COMPARES):
         results = operands if has(node, Trait.JUMPS) else b.like(node, operands)
     else:
-        raise Declined
+        raise Declined("its result is not known to be whole")
     pairs = zip(results, node.outputs, strict=True)
     return [_as_double(new.cast(types.FLOAT), _WHOLE) if old.dtype == types.DOUBLE else new for new, old in pairs]

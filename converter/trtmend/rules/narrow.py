@@ -36,7 +36,7 @@ def fold_before_widening(site: Site) -> Outcome:
     """op(constants) = its result, as a constant"""
     results = [tensor.computed for tensor in site.node.outputs if tensor.computed is not None]
     if len(results) < len(site.node.outputs) or any(tensor.exits for tensor in site.node.outputs):
-        raise Declined
+        raise Declined("its result is no inner constant")
     return [site.b.constant(result) for result in results]
 
 
@@ -48,7 +48,7 @@ def cast_between_carriers(site: Site) -> Outcome:
     if types.UNKNOWN in (source.dtype, dtype):
         raise Declined("a type is not known")
     if follows_from_sizes(site.node):
-        raise Declined
+        raise Declined("a size must not be rounded to float32")
     x, carrier = widened(source), types.CARRIERS.get(dtype, dtype)
     if source.dtype == types.UINT64 and dtype in types.FLOATS:
         x = _unsigned_as_float(x)
@@ -105,7 +105,7 @@ def compute_in_carriers(site: Site) -> Outcome:
     if any(tensor.name and tensor.dtype == types.UNKNOWN for tensor in node.outputs):
         raise Declined("the type of its result is not known")
     if follows_from_sizes(node):
-        raise Declined
+        raise Declined("a size must not be rounded to float32")
     if node.op in _NEED_EVERY_DIGIT and any(tensor.dtype == types.DOUBLE for tensor in tensors):
         raise Declined("its result depends on digits that float does not have")
     inputs = [widened(value) for value in site.inputs]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -31,9 +32,14 @@ def misread(code: Code, *ops: str, advice: str = "") -> Callable[[Cause], Cause]
 
 
 def problems(node: Node, context: Context) -> Iterator[Problem]:
-    for form in FORMS:
-        if (not form.ops or node.op in form.ops) and (cause := form.cause(node, context)):
+    for form in _forms_of(node.op):
+        if cause := form.cause(node, context):
             yield Problem(form.code, cause, form.advice, miscomputes=True)
+
+
+@functools.cache
+def _forms_of(op: str) -> list[Form]:
+    return [form for form in FORMS if not form.ops or op in form.ops]
 
 
 def is_used(node: Node, position: int) -> bool:

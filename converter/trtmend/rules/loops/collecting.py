@@ -32,7 +32,7 @@ def merge_equal_states(site: Site) -> Outcome:
     body = site.node.bodies["body"]
     keys = [(start, unwrapped(after)) for start, after in zip(site.node.inputs[2:], body.outputs[1:], strict=False)]
     if len(set(keys)) == len(keys):
-        raise Declined
+        raise Declined("no two of its carried values are equal")
     loop = LoopCopy(site)
     kept = [loop.states[keys.index(key)] for key in keys]
     for state, first in zip(loop.states, kept, strict=True):
@@ -127,7 +127,7 @@ def carry_last_piece(site: Site) -> Outcome:
         if readers and _CARRIES_LAST not in accumulator.append.marks:
             break
     else:
-        raise Declined
+        raise Declined("it does not read the last piece of what it appends")
     b, loop, axis = site.b, LoopCopy(site), accumulator.append.attrs.get("axis", 0)
     start, state = site.inputs[2 + accumulator.position], loop.states[accumulator.position]
     append = loop.renamed[accumulator.after].inputs[0]

@@ -44,7 +44,7 @@ def count_trips(site: Site) -> Outcome:
     b, node = site.b, site.node
     bound = None if _COUNTED in node.marks else trip_bound(node)
     if bound is None or (isinstance(bound.most, int) and bound.most >= NO_LIMIT):
-        raise Declined
+        raise Declined("its condition does not count its trips")
     numbers = {symbol: b.scalar(b.value(tensor)).cast(types.INT64) for symbol, tensor in bound.numbers.items()}
     trips = size_value(b, bound.most, node.reads(), numbers)
     if has_limit(node):

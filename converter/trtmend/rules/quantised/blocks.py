@@ -79,9 +79,9 @@ def matmul_of_blocks(site: Site) -> Outcome:
     """x @ ((w - z) * s) = x @ (w * s) - (the sum of each block of x) @ (z * s)"""
     x, w = site.inputs[0], quantised_behind(site.inputs[1])
     if w is None or w.is_native or not is_fixed(w.integers.tensor) or x.tensor.rank is None:
-        raise Declined
+        raise Declined("its weights are not fixed, quantised and in need of repair")
     if w.integers.rank != 2 or w.grid.block < 2 or w.grid.axis % 2 != 0 or site.node.made_by == matmul_n_bits.name:
-        raise Declined
+        raise Declined("its weights are not in blocks along their rows")
     return block_matmul(x, w.integers, w.grid, site.context.backend)
 
 

@@ -136,9 +136,9 @@ def move_quantised(site: Site) -> Outcome:
     dtype = operands[1 if node.op == "Where" else 0].dtype
     data = [x for x in operands if x.dtype == dtype]
     if BITS.get(dtype, 32) > 16 or node.attrs.get("reduction", "none") != "none":
-        raise Declined
+        raise Declined("it does more than move integers of up to 16 bits")
     if dtype in types.CARRIERS and not any(map(_is_worth_keeping_narrow, data)):
-        raise Declined
+        raise Declined("its integers stand for no scaled floats")
     if node.op == "Cast":
         return (centred(data[0]) + centre(dtype)).cast(types.INT32).cast(node.outputs[0].dtype)
     if all(x.constant is not None for x in operands):

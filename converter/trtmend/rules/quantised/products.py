@@ -26,14 +26,14 @@ def _operands(site: Site, output_axis: int) -> tuple[Quantised, Quantised]:
     """Activations with one scale, and weights with one scale in all or for each index of `output_axis`."""
     x, w = map(quantised_behind, site.inputs[:2])
     if x is None or w is None or (x.is_native and w.is_native) or site.inputs[0].dtype != types.FLOAT:
-        raise Declined
+        raise Declined("it does not multiply two dequantised tensors that need repair")
     rank = w.integers.rank
     if min(rank, x.integers.rank) < 2 or x.integers.dtype != types.INT8 or not x.grid.is_uniform or w.grid.block:
-        raise Declined
+        raise Declined("its data is not int8 of one scale, or its weights are in blocks")
     if not (w.grid.is_uniform or w.grid.axis % rank == output_axis % rank):
-        raise Declined
+        raise Declined("the scales of its weights do not go by output")
     if min(x.scales.min(), w.scales.min()) <= 0:
-        raise Declined
+        raise Declined("a scale is not positive")
     return x, replace(w, integers=signed(w.integers, least_bits=8))
 
 
@@ -83,7 +83,7 @@ def conv_transpose_on_integers(site: Site) -> Outcome:
     b, node = site.b, site.node
     x, w = _operands(site, output_axis=1)
     if w.shift.any() or not is_fixed(w.integers.tensor):
-        raise Declined
+        raise Declined("its weights are not fixed and symmetric")
     [y] = b.like(node, [x.symmetric(), w.symmetric(), *site.inputs[2:]], [b.tensor("product")])
     if not x.shift.any():
         return y
