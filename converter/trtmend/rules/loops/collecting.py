@@ -127,7 +127,7 @@ def carry_last_piece(site: Site) -> Outcome:
         if readers and _CARRIES_LAST not in accumulator.append.marks:
             break
     else:
-        raise Declined("it does not read the last piece of what it appends")
+        raise Declined("its body reads no last piece of a tensor that it grows")
     b, loop, axis = site.b, LoopCopy(site), accumulator.append.attrs.get("axis", 0)
     start, state = site.inputs[2 + accumulator.position], loop.states[accumulator.position]
     append = loop.renamed[accumulator.after].inputs[0]
