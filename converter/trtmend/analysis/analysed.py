@@ -15,9 +15,9 @@ Self = TypeVar("Self", bound="Analysed")
 
 class Analysed:
     def __init__(self, model: Model) -> None:
-        self.model, self._source = model, inline_functions(model)
+        self.model, self.source = model, inline_functions(model)  # the latter with its functions inlined
         self.opset = opset_of(model.proto)
-        self.graph = import_graph(self._source)
+        self.graph = import_graph(self.source)
         describe_inputs(self.graph)
 
     def analyse(self: Self, shapes_from: Analysed | None = None) -> Self:
@@ -30,7 +30,7 @@ class Analysed:
 
     def copy(self: Self) -> Self:
         """One whose graph may be changed."""
-        return type(self)(self._source).analyse(self)
+        return type(self)(self.source).analyse(self)
 
     def export(self) -> Model:
-        return Export(self.graph, self._source, self.opset).model
+        return Export(self.graph, self.source, self.opset).model

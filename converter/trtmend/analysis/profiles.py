@@ -34,10 +34,6 @@ class Profile:
     parts: list[Profile] = field(default_factory=list)  # the user's profiles, if this one spans several
 
 
-def _symbol(dim: Dim) -> Atom:
-    return next(iter(dims.atoms(dim)))
-
-
 def resolve_profile(graph: Graph, options: Options, record: Record) -> Profile:
     """Turn the shape options into a range for each input dimension. Ranges that the model records fill gaps."""
     parts = [_resolve(graph, each, record) for each in options.each_profile()]
@@ -89,7 +85,7 @@ def _resolve(graph: Graph, options: Options, record: Record) -> Profile:
                 f"--dim names '{name}', which is no input dimension; they are: {', '.join(named) or 'none'}"
             )
         if isinstance(span, str):
-            profile.relations[_symbol(named[name])] = _relation(span, named)
+            profile.relations[dims.symbol_of(named[name])] = _relation(span, named)
         else:
             spans.setdefault(named[name], _named_span(name, span))  # an input's own shapes are the more specific
     _bind_related(profile.relations, spans)
@@ -100,7 +96,7 @@ def _resolve(graph: Graph, options: Options, record: Record) -> Profile:
     _apply_record(graph, record, spans)
     _check_nonempty(record, spans)
 
-    profile.ranges.sizes = {_symbol(dim): span for dim, span in spans.items()}
+    profile.ranges.sizes = {dims.symbol_of(dim): span for dim, span in spans.items()}
     for tensor in fed_inputs(graph):
         if tensor.is_sequence or tensor.static_shape is not None or tensor.name in options.fixed:
             continue
@@ -192,7 +188,7 @@ def _relation(text: str, named: Mapping[str, Expr]) -> Dim:
 
 def _bind_related(relations: dict[Atom, Dim], spans: dict[Dim, Span]) -> None:
     """A related size that has no range of its own gets the one that follows."""
-    given = Ranges({_symbol(dim): span for dim, span in spans.items()})
+    given = Ranges({dims.symbol_of(dim): span for dim, span in spans.items()})
     for symbol, formula in relations.items():
         if not dims.symbols(formula).isdisjoint(relations):
             raise UsageError(f"--dim {symbol}={formula}: write it in dimensions that are not sums themselves")

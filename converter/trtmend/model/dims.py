@@ -131,6 +131,11 @@ def atoms(dim: Dim) -> Iterable[Atom]:
     return itertools.chain.from_iterable(terms(dim))
 
 
+def symbol_of(dim: Dim) -> Atom:
+    """Of a size that is one symbol, as an input's dimension is."""
+    return next(iter(atoms(dim)))
+
+
 def symbols(dim: Dim) -> frozenset[Atom]:
     return frozenset().union(*(atom.symbols for atom in atoms(dim)))
 

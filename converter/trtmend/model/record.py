@@ -37,6 +37,10 @@ class Record:
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise UsageError(f"the model's '{KEY}' metadata is damaged: {error}") from error
 
+    def changed_to(self, type_name: str) -> list[str]:
+        """The inputs and outputs that were given this type."""
+        return [name for name, change in self.types.items() if change["to"] == type_name]
+
     def write(self, model: onnx.ModelProto) -> None:
         if self != Record():
             entry = next((entry for entry in model.metadata_props if entry.key == KEY), None)

@@ -126,7 +126,7 @@ def _ranges_to_record(graph: Graph, profile: Profile) -> dict[str, dict[str, lis
     points = Ranges(profile.ranges.sizes).points()
     return {
         tensor.name: {
-            point: [dim if isinstance(dim, int) else sizes.get(next(iter(dims.atoms(dim))), -1) for dim in tensor.shape]
+            point: [dim if isinstance(dim, int) else sizes.get(dims.symbol_of(dim), -1) for dim in tensor.shape]
             for point, sizes in points.items()
         }
         for tensor in fed_inputs(graph)

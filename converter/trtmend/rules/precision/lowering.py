@@ -13,7 +13,7 @@ from trtmend.model import types
 from trtmend.model.exporter import Export
 from trtmend.model.files import Model
 from trtmend.model.graph import Graph, Node
-from trtmend.model.importer import import_graph, inline_functions
+from trtmend.model.importer import import_graph
 from trtmend.model.record import Record
 from trtmend.rules.precision.retyping import Retyping
 from trtmend.rules.precision.sensitivity import sensitive_nodes
@@ -30,6 +30,7 @@ class Lowering:
     def __init__(self, subject: Analysed, record: Record, ranges: Ranges, cautious: bool) -> None:
         self.subject, self.record = subject, record
         self.dtype = types.from_name(record.precision or "")
+        self._interface = record.changed_to(types.name(self.dtype))
         everything = list(subject.graph.walk())
         self.nodes = [node for node in everything if _computes_in_float(node)]
         self.work = {node: multiply_adds(node, ranges) for node in everything if does_multiply_adds(node)}
@@ -75,12 +76,12 @@ class Lowering:
         return self._exported(graph)
 
     def _exported(self, graph: Graph) -> Model:
-        model = Export(graph, inline_functions(self.subject.model), self.subject.opset).model
+        model = Export(graph, self.subject.source, self.subject.opset).model
         self.record.write(model.proto)
         return model
 
     def _lowered(self, kept: Kept) -> Graph:
-        graph = import_graph(inline_functions(self.subject.model))
+        graph = import_graph(self.subject.source)
         chosen, lowered = set(), set(self.nodes).difference(kept)
         for copy, node in zip(_with_edges(graph), _with_edges(self.subject.graph), strict=True):
             for new, old in zip(copy.inputs, node.inputs, strict=True):
@@ -92,13 +93,8 @@ class Lowering:
         Retyping(types.FLOAT, self.dtype, chosen.__contains__, self.subject.opset).apply(graph, self._interface)
         return graph
 
-    @property
-    def _interface(self) -> list[str]:
-        return [name for name, change in self.record.types.items() if change["to"] == self.record.precision]
-
     def _touches_interface(self, region: Collection[Node]) -> bool:
-        names = self._interface
-        return any(tensor.name in names for node in region for tensor in (*node.inputs, *node.outputs))
+        return any(tensor.name in self._interface for node in region for tensor in (*node.inputs, *node.outputs))
 
     def _quantised_groups(self) -> Iterator[list[Node]]:
         """TensorRT makes an integer kernel of a product only if it reads its DequantizeLinears directly."""

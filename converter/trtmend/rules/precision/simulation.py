@@ -25,7 +25,7 @@ def simulated(model: Model) -> Model:
 def simulate(graph: Graph, opset: int, record: Record) -> None:
     """The inputs and outputs that were lowered become float32 again, and are rounded inside."""
     for dtype in (types.FLOAT16, types.BFLOAT16):
-        interface = [name for name, change in record.types.items() if change["to"] == types.name(dtype)]
+        interface = record.changed_to(types.name(dtype))
         Retyping(dtype, types.FLOAT, functools.partial(_computes_in, dtype), opset, rounds=True).apply(graph, interface)
 
 
