@@ -14,11 +14,11 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from cases import load_real, real_path
 from trtmend.legality.backend import RTX
 from trtmend.model.files import Model
 from trtmend.options import Options
 from trtmend.pipeline.mend import mend
+from trtmend_models.cases import load_real, real_path
 
 MODELS = ("yolo_nms", "ssdlite_ts", "fasterrcnn_ts", "maskrcnn_ts", "piper_ljspeech", "moe_where")
 MAX_LENGTH = 2048

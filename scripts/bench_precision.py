@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 
 from bench_rewrite import measure
-from cases import REAL_MODELS, load_real
+from trtmend_models.cases import REAL_MODELS, load_real
 
 
 def main() -> None:

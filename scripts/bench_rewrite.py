@@ -14,7 +14,7 @@ from pathlib import Path
 import onnx
 from onnx import TensorProto, helper
 
-from cases import REAL_MODELS, load_real
+from trtmend_models.cases import REAL_MODELS, load_real
 
 BIN = Path(sys.executable).parent
 REPEATS = 3

@@ -13,8 +13,10 @@ from pathlib import Path
 
 import onnx
 
-from cases import Case, assert_same_outputs, case_names, load_case, load_real, stock_builds
-from node_tests import node_cases
+from trtmend_models.cases import Case, case_names, load_case, load_real
+from trtmend_models.matching import assert_same_outputs
+from trtmend_models.node_tests import node_cases
+from trtmend_models.stock_build import stock_builds
 
 BIN = Path(sys.executable).parent
 REPAIRED_MODELS = ("aa_u8_resnet18_dyn", "aa_f32_resnet18_dyn", "silero_vad", "whisper_tiny_merged")

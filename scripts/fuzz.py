@@ -12,11 +12,11 @@ import numpy as np
 import onnx
 import onnx.printer
 
-from fuzzing import families
-from fuzzing.judging import FAULTS, REFUSED, UNFORESEEN, Checks, Verdict, judge
-from fuzzing.shrinking import gist, shrink
-from fuzzing.writer import Sample
 from trtmend.legality.backend import RTX, TENSORRT
+from trtmend_models.fuzzing import families
+from trtmend_models.fuzzing.judging import FAULTS, REFUSED, UNFORESEEN, Checks, Verdict, judge
+from trtmend_models.fuzzing.shrinking import gist, shrink
+from trtmend_models.fuzzing.writer import Sample
 
 
 def parse_arguments() -> argparse.Namespace:

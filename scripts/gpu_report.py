@@ -20,11 +20,11 @@ from dataclasses import astuple, dataclass
 from pathlib import Path
 from xml.etree import ElementTree
 
-from cases import CASES, ROOT, case_names, load_case
 from trtmend.engine import backends, doctor
 from trtmend.engine.device import Driver
 from trtmend.legality.backend import RTX, TENSORRT, Backend
 from trtmend.results import FAILED, NOT_RUN, PASSED
+from trtmend_models.cases import CASES, ROOT, case_names, load_case
 
 NOT_CONVERTED = ("gate", "odd", "refuse")
 TESTS = {
@@ -137,13 +137,13 @@ def extras_for(driver: Driver) -> str:
     return "dev,gpu,cuda12" if driver.cuda < (13,) else "dev,gpu,tensorrt,plugins"
 
 
-def main(arguments: list[str] | None = None) -> int:
+def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", help="as convert/mul-double-io; by default, all that convert")
     parser.add_argument("--only", choices=PARTS)
     parser.add_argument("--minutes", type=float, default=9.5, help="what is not done by then is shown as not run")
     parser.add_argument("--extras", action="store_true", help="print the extras to install for this machine, and stop")
-    given = parser.parse_args(arguments)
+    given = parser.parse_args()
     deadline, driver = time.monotonic() + 60 * given.minutes, backends.find_driver()
     if driver.gpu is None:
         print(f"This needs an NVIDIA GPU, and none was found: {driver.problem}.", file=sys.stderr)

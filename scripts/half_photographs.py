@@ -13,9 +13,10 @@ import onnx
 import skimage
 
 import trtmend
-from cases import REAL_MODELS, onnxruntime_session
 from trtmend.model.files import Model
 from trtmend.rules.precision import simulated
+from trtmend_models.cases import REAL_MODELS
+from trtmend_models.running import onnxruntime_session
 
 PHOTOGRAPHS = ("astronaut", "chelsea", "coffee", "rocket", "camera", "coins", "moon", "brick", "grass", "gravel")
 MEAN, DEVIATION = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])

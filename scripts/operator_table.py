@@ -9,118 +9,15 @@ from __future__ import annotations
 import argparse
 import json
 import sys
-import tempfile
-import warnings
-from collections import Counter, defaultdict
-from dataclasses import asdict, dataclass
-from pathlib import Path
+from dataclasses import asdict
 
-import ml_dtypes
-import numpy as np
-import onnx
-from onnx import helper
-
-from cases import ROOT, Case, assert_outputs_match, expected_outputs, outputs_of
-from node_tests import operator_of, standard_cases
-from run_cases import assert_converts
-from stock_build import stock_refusal
-from trtmend.engine.network.evaluation import Program
-from trtmend.engine.network.reading import parse
+from trtmend_models.cases import ROOT
+from trtmend_models.node_tests import standard_cases
+from trtmend_models.node_verdicts import PASSED, REFUSED, ROUNDED, Verdict, judge, table
 
 VERDICTS = ROOT / "build" / "operator_table.json"
 PAGE = ROOT / "docs" / "operators.md"
 TABLE_MARK = "<!-- The rest of this page is written by scripts/operator_table.py. -->\n"
-
-PASSED = "passed"
-REFUSED = "refused"
-UNFORESEEN = "refused only by the build"
-WITHHELD = "withheld by verification"
-ROUNDED = "beyond the tolerance by rounding alone"
-UNCHECKED = "handed back with its network not compared"
-WRONG = "handed back wrong"
-BROKEN = "ended in an error"
-
-
-@dataclass(frozen=True)
-class Verdict:
-    operator: str
-    stock: bool
-    outcome: str
-    cause: str = ""
-
-
-def network_outputs(case: Case, path: Path) -> list[np.ndarray]:
-    """On the test's own inputs, which trtmend's comparison does not see."""
-    graph, [feed] = onnx.load(path).graph, case.feeds
-    dtypes = {info.name: helper.tensor_dtype_to_np_dtype(info.type.tensor_type.elem_type) for info in graph.input}
-    outputs = Program(parse(path, "rtx"), may_collide=("",)).run({n: feed[n].astype(dtypes[n]) for n in dtypes})
-    return [outputs[info.name] for info in graph.output]
-
-
-def assert_network_is_right(case: Case, path: Path) -> None:
-    assert_outputs_match(case, expected_outputs(case)[0], network_outputs(case, path))
-
-
-def differs_by_rounding(case: Case, path: Path) -> bool:
-    """By at most two steps of the output's type at its largest value, as two right implementations may."""
-    model, [expected] = onnx.load(path), expected_outputs(case)
-    if stock_refusal(model, {}) or not all("float" in output.dtype.name for output in expected):
-        return False
-    for outputs in (*outputs_of(case, model), network_outputs(case, path)):
-        for wanted, found in zip(expected, outputs, strict=True):
-            exact = wanted.astype(np.float64)
-            allowed = 2 * float(ml_dtypes.finfo(wanted.dtype).eps) * np.abs(exact[np.isfinite(exact)]).max(initial=0)
-            if found.shape != wanted.shape or not np.allclose(found.astype(np.float64), exact, rtol=0, atol=allowed):
-                return False
-    return True
-
-
-def stock_is_right(case: Case, source: Path) -> bool:
-    try:
-        assert stock_refusal(case.model, {}) is None
-        assert_network_is_right(case, source)
-    except Exception:  # refused, other outputs, or a network that breaks its layers' contracts
-        return False
-    return True
-
-
-def failure_of(case: Case, source: Path) -> str | None:
-    try:
-        assert_converts(case, source, source.parent)
-        assert_network_is_right(case, source.with_name("out.onnx"))
-    except AssertionError as error:
-        return str(error)
-    return None
-
-
-def outcome_of(case: Case, source: Path) -> tuple[str, str]:
-    failure = failure_of(case, source)
-    if failure is None:
-        return PASSED, ""
-    if failure.startswith(("exit 130", "exit 143")):  # trtmend took a signal that was meant for this script
-        raise KeyboardInterrupt
-    if failure.startswith("exit 3"):
-        findings = json.loads(source.with_name("report.json").read_text())["findings"]
-        foreseen = [f for f in findings if f["status"] == "blocked" and f["code"] != "build-failure"]
-        return (REFUSED, f"{foreseen[0]['cause']}. {foreseen[0]['action']}") if foreseen else (UNFORESEEN, failure)
-    if failure.startswith("exit"):
-        return WITHHELD if failure.startswith("exit 1:") else BROKEN, failure
-    if failure.startswith("network:"):
-        return UNCHECKED, failure
-    return ROUNDED if differs_by_rounding(case, source.with_name("out.onnx")) else WRONG, failure
-
-
-def judge(case: Case, earlier: Verdict | None) -> Verdict:
-    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(), np.errstate(all="ignore"):
-        warnings.simplefilter("ignore")
-        source = Path(folder) / "model.onnx"
-        onnx.save(case.model, source)
-        stock = earlier.stock if earlier else stock_is_right(case, source)
-        try:
-            outcome, cause = outcome_of(case, source)
-        except Exception as error:  # one test must not cost the others
-            outcome, cause = BROKEN, repr(error)
-    return Verdict(operator_of(case.model), stock, outcome, " ".join(cause.split()))
 
 
 def load_verdicts() -> dict[str, Verdict]:
@@ -131,34 +28,6 @@ def load_verdicts() -> dict[str, Verdict]:
 def save_verdicts(verdicts: dict[str, Verdict]) -> None:
     VERDICTS.parent.mkdir(exist_ok=True)
     VERDICTS.write_text(json.dumps({name: asdict(verdict) for name, verdict in verdicts.items()}, indent=1))
-
-
-def table(verdicts: dict[str, Verdict]) -> str:
-    """The operators that stock TensorRT-RTX gets wholly right, and trtmend too, share one paragraph."""
-    by_operator = defaultdict(list)
-    for verdict in verdicts.values():
-        by_operator[verdict.operator].append(verdict)
-    plain = sorted(op for op, own in by_operator.items() if all(v.stock and v.outcome == PASSED for v in own))
-    rows = [_row(op, own, _causes(own)) for op, own in sorted(by_operator.items()) if op not in plain]
-    others = [verdict for op in plain for verdict in by_operator[op]]
-    outcomes = Counter(verdict.outcome for verdict in verdicts.values() if verdict.outcome != PASSED)
-    summary = ", ".join(f"{count} {outcome}" for outcome, count in outcomes.most_common())
-    lines = ["| Operator | Tests | Stock | trtmend | The rest |", "|---|--:|--:|--:|---|"]
-    lines += [_row("**All**", list(verdicts.values()), summary), *rows, _row(f"{len(plain)} others", others, "")]
-    return "\n".join([*lines, "", f"The others pass with or without trtmend: {', '.join(plain)}.", ""])
-
-
-def _row(title: str, verdicts: list[Verdict], remark: str) -> str:
-    stock, passed = sum(v.stock for v in verdicts), sum(v.outcome == PASSED for v in verdicts)
-    return f"| {title} | {len(verdicts):,} | {stock:,} | {passed:,} | {remark} |"
-
-
-def _causes(verdicts: list[Verdict]) -> str:
-    counts = Counter((v.outcome, v.cause if v.outcome == REFUSED else "") for v in verdicts if v.outcome != PASSED)
-    entries = (
-        f"{count} {outcome}: {cause}" if cause else f"{count} {outcome}." for (outcome, cause), count in counts.items()
-    )
-    return " ".join(entries).replace("|", "\\|")
 
 
 def main() -> int:

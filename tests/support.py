@@ -1,11 +1,20 @@
+import subprocess
+import sys
+
 import numpy as np
 import onnx
 import onnx.parser
 
 import trtmend
-from cases import run
 from trtmend.model import storage
 from trtmend.results import NOTHING_REWRITTEN
+from trtmend_models.cases import ROOT
+from trtmend_models.running import run
+
+
+def run_script(name, *words):
+    """Runs a command of `scripts/` as a person does."""
+    return subprocess.run([sys.executable, ROOT / "scripts" / f"{name}.py", *words], capture_output=True, text=True)
 
 
 def parse(graph, opset=19, extra_imports=""):

@@ -8,9 +8,10 @@ import onnx
 import pytest
 
 import trtmend
-from cases import run, stock_builds
 from graphs import loop, model
 from support import assert_equal_on, floats, mended, ops_of, parse
+from trtmend_models.running import run
+from trtmend_models.stock_build import stock_builds
 
 NARROW = ["uint8", "int16", "uint16", "uint32", "uint64"]
 BOUND = {"uint8": "uint8", "int16": "int32", "uint16": "int32", "uint32": "int64", "uint64": "int64"}

@@ -6,11 +6,12 @@ import onnx
 import pytest
 
 import trtmend
-from cases import load_case, run
 from graphs import branches, loop, model
 from support import assert_equal_on, floats, mended, ops_of, parse, ranges, rules_of
 from trtmend.engine.jobs import BuildResult
 from trtmend.pipeline import attempts
+from trtmend_models.cases import load_case
+from trtmend_models.running import run
 
 LSTM_OF = "u = Reshape({}, column) all, s = LSTM<hidden_size=1>(u, w, w) a = Reshape(s, flat)"
 GUARDED_SQUEEZE = parse("""(float[N,1,T] x) => (float[N,?] y) <int64[1] one = {1}, int64[1] two = {2}, float[1,1,8] w = {1,2,3,4,5,6,7,8}> {

@@ -4,9 +4,11 @@ import onnx
 import pytest
 
 import trtmend
-from cases import assert_same_outputs, case_names, load_case, stock_builds
-from node_tests import node_cases
-from run_cases import judge
+from trtmend_models.cases import case_names, load_case
+from trtmend_models.judging import judge
+from trtmend_models.matching import assert_same_outputs
+from trtmend_models.node_tests import node_cases
+from trtmend_models.stock_build import stock_builds
 
 
 def interface(model):

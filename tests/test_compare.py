@@ -10,9 +10,9 @@ from polygraphy.json import save_json
 
 import trtmend
 from graphs import branches, loop, model
-from planted_faults import FAULTS, trtmend_catches
 from support import floats, parse
 from trtmend.model.record import Record
+from trtmend_models.planted_faults import FAULTS, trtmend_catches
 
 RELU = parse("(float[N,3] x) => (float[N,3] y) { y = Relu(x) }")
 ABS = parse("(float[N,3] x) => (float[N,3] y) { y = Abs(x) }")

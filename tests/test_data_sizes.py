@@ -5,10 +5,6 @@ import onnx
 import pytest
 
 import trtmend
-from cases import assert_same_outputs, run, stock_refusal
-from fuzzing import families
-from fuzzing.judging import FAULTS, REFUSED, UNFORESEEN, Checks, judge
-from node_tests import standard_cases
 from support import assert_equal_on, floats, mended, ops_of, parse, ranges
 from trtmend.analysis.analysed import Analysed
 from trtmend.analysis.data_sizes import count_sizes
@@ -20,6 +16,12 @@ from trtmend.model.files import Model
 from trtmend.model.record import Record
 from trtmend.options import Options
 from trtmend.pipeline.mend import mend
+from trtmend_models.fuzzing import families
+from trtmend_models.fuzzing.judging import FAULTS, REFUSED, UNFORESEEN, Checks, judge
+from trtmend_models.matching import assert_same_outputs
+from trtmend_models.node_tests import standard_cases
+from trtmend_models.running import run
+from trtmend_models.stock_build import stock_refusal
 
 
 def tensors_of(model):

@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 
 import trtmend
-from cases import assert_outputs_match, load_real, real_path, run, run_each
 from support import ranges
+from trtmend_models.cases import load_real, real_path
+from trtmend_models.matching import assert_outputs_match
+from trtmend_models.running import run, run_each
 
 pytestmark = pytest.mark.real_models
 

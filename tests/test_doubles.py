@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 
 import trtmend
-from cases import load_case, run, run_each, stock_builds
 from support import parse
+from trtmend_models.cases import load_case
+from trtmend_models.running import run, run_each
+from trtmend_models.stock_build import stock_builds
 
 SCALED = parse("""(float[H] x) => (int64[1] y) <double k = {0.7}> {
     n = Shape(x) d = Cast<to=11>(n) m = Mul(d, k) f = Floor(m) y = Cast<to=7>(f) }""")

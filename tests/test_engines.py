@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 
 import trtmend
-from cases import load_case
 from support import parse
 from trtmend.engine import backends, child
 from trtmend.pipeline import attempts
+from trtmend_models.cases import load_case
 
 WRAPS = load_case("convert/mul-uint8-wraps").model
 

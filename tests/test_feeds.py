@@ -13,13 +13,13 @@ import pytest
 from polygraphy.logger import G_LOGGER
 
 import trtmend
-from cases import load_case
 from support import floats, parse
 from trtmend.model.files import Model, Scratch
 from trtmend.model.record import Record
 from trtmend.options import Options
 from trtmend.verify import gate, shelf, sizing, trials
 from trtmend.verify.runners import Endless, Runner
+from trtmend_models.cases import load_case
 
 RELU = parse("(float[N,3] x) => (float[N,3] y) { y = Relu(x) }")
 ENDLESS = load_case("traps/loop-endless-on-negatives").model

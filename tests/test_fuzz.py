@@ -3,11 +3,11 @@
 import pytest
 
 import trtmend
-from fuzzing import families
-from fuzzing.judging import DIFFERS, EQUAL, FAULTS, Checks, judge
-from fuzzing.shrinking import shrink
-from fuzzing.writer import Writer
 from support import ops_of
+from trtmend_models.fuzzing import families
+from trtmend_models.fuzzing.judging import DIFFERS, EQUAL, FAULTS, Checks, judge
+from trtmend_models.fuzzing.shrinking import shrink
+from trtmend_models.fuzzing.writer import Writer
 
 SEEDS = 15
 

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import trtmend
-from cases import onnxruntime_session
 from graphs import branches, model
 from support import assert_equal_on, floats, ops_of, parse
 from trtmend.analysis.analysed import Analysed
@@ -14,6 +13,7 @@ from trtmend.analysis.demands import demands_of
 from trtmend.analysis.ranges import value_at
 from trtmend.model import dims
 from trtmend.model.files import Model
+from trtmend_models.running import onnxruntime_session
 
 CONSTANTS = """<float[1,1,4] w = {1,2,3,4}, float[3] v = {1,2,3}, float[1] o = {1}, int64[1] two = {2},
     int64[6] grow = {0,0,2,0,0,0}, int64[6] shift = {0,0,-2,0,0,1}, int64[6] rows = {1,0,0,0,0,0},

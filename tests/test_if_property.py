@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 import trtmend
-from cases import onnxruntime_session, stock_builds
 from support import floats, parse, ranges
+from trtmend_models.running import onnxruntime_session
+from trtmend_models.stock_build import stock_builds
 
 SPAN = ([1, 1], [2, 4], [4, 7])
 CONSTANTS = """<int64[1] zero = {0}, int64[1] one = {1}, int64[1] two = {2}, int64[1] three = {3}, int64[1] nine = {9},

@@ -1,12 +1,14 @@
-"""The judge in scripts/ must fail what is wrong, or the cases show nothing."""
+"""The judge in trtmend_models must fail what is wrong, or the cases show nothing."""
 
 import numpy as np
 import onnx.parser
 import pytest
 
-from cases import Case, assert_outputs_match, assert_weights_as_asked, case_names, load_case, outputs_of
-from node_tests import operator_of, standard_cases
-from stock_build import stock_refusal
+from trtmend_models.cases import Case, case_names, load_case
+from trtmend_models.matching import assert_outputs_match, assert_weights_as_asked
+from trtmend_models.node_tests import operator_of, standard_cases
+from trtmend_models.running import outputs_of
+from trtmend_models.stock_build import stock_refusal
 
 WAVE = np.sin(np.arange(4096) / 5)
 

@@ -2,10 +2,14 @@
 
 import ast
 import graphlib
+import re
+import sys
 from pathlib import Path
 
 import trtmend
+import trtmend_models
 import trtmend_plugins
+from trtmend_models.cases import ROOT
 
 LAYERS = [
     "__main__ cli testing polygraphy __init__ api",
@@ -21,10 +25,14 @@ LAYERS = [
     "options results errors",
 ]
 DEPTH = {f"trtmend.{name}": depth for depth, names in enumerate(LAYERS) for name in names.split()}
+LOADERS = {"runpy", "spec_from_file_location", "SourceFileLoader"}
 
 
 def imports_in(package):
-    root = Path(package.__file__).parent
+    return imports_under(Path(package.__file__).parent)
+
+
+def imports_under(root):
     paths = {".".join(path.relative_to(root.parent).with_suffix("").parts): path for path in root.rglob("*.py")}
 
     def module_of(*names):
@@ -52,9 +60,30 @@ def test_packages_import_only_downwards():
 
 
 def test_no_module_lies_on_a_cycle():
-    modules = imports_in(trtmend) | imports_in(trtmend_plugins)
+    modules = imports_in(trtmend) | imports_in(trtmend_plugins) | imports_in(trtmend_models)
     assert set(graphlib.TopologicalSorter(modules).static_order()) >= modules.keys()
 
 
 def test_the_plugins_import_nothing_of_the_converter():
     assert not [name for names in imports_in(trtmend_plugins).values() for name in names if name.startswith("trtmend.")]
+
+
+def test_the_wheel_imports_nothing_of_the_test_models():
+    modules = imports_in(trtmend) | imports_in(trtmend_plugins)
+    assert not [name for names in modules.values() for name in names if name.startswith("trtmend_models")]
+
+
+def test_no_test_imports_a_script():
+    barred = {"scripts", *(path.stem for path in (ROOT / "scripts").iterdir())}
+    assert "gpu_report" in barred
+    modules = imports_under(ROOT / "tests") | imports_in(trtmend_models)
+    assert [(a, b) for a, others in modules.items() for b in others if b.partition(".")[0] in barred] == []
+
+
+def test_no_test_loads_a_script_by_its_path():
+    """Only `support.run_script` knows the folder, and it starts a process."""
+    assert ROOT / "scripts" not in [Path(entry).resolve() for entry in sys.path]
+    sources = {path: path.read_text(encoding="utf-8") for path in (ROOT / "tests").rglob("*.py")}
+    del sources[Path(__file__).resolve()]
+    assert [path.name for path, text in sources.items() if re.search(r"""["'/]scripts/?["']""", text)] == ["support.py"]
+    assert [path.name for path, text in sources.items() if any(loader in text for loader in LOADERS)] == []

@@ -7,10 +7,10 @@ import onnx
 import pytest
 
 import trtmend
-from cases import load_case
 from support import ops_of, parse, rules_of
 from trtmend.model.record import Record
 from trtmend.testing import assert_converts
+from trtmend_models.cases import load_case
 
 WRAPS = load_case("convert/mul-uint8-wraps").model
 REFUSED = load_case("refuse/if-output-rank-differs").model

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import trtmend
-from cases import run
 from graphs import loop, model
 from support import assert_equal_on, floats, mended, ops_of, parse, rules_of
+from trtmend_models.running import run
 
 CONSTANTS = """<int64 forever = {9223372036854775807}, int64 zero = {0}, int64 one = {1}, bool yes = {1}, bool no = {0},
     float half = {0.5}, float small = {0.01}, int64 most = {400}>"""

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-import rule_table
-from cases import REAL_MODELS, ROOT
+from support import run_script
 from trtmend.engine import backends
+from trtmend_models.cases import REAL_MODELS, ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"(?:<!-- needs: (\w+) -->\n)?```(console|python|yaml)\n(.*?)```", re.DOTALL)
@@ -49,7 +49,8 @@ def test_example_runs(language, text, cli):
 
 
 def test_the_rule_tables_are_current():
-    assert rule_table.updated_page() == rule_table.PAGE.read_text(encoding="utf-8")
+    done = run_script("rule_table", "--check")
+    assert done.returncode == 0, done.stderr
 
 
 def test_links_lead_somewhere():

@@ -9,8 +9,8 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import trtmend
-from cases import CASES
 from support import assert_equal_on, floats, mended, ops_of, parse
+from trtmend_models.cases import CASES
 
 REPAIRED = "square = Mul(u, u) z = Cast<to=1>(square)"
 

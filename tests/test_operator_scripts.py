@@ -1,23 +1,22 @@
-"""The scripts behind docs/operators.md."""
+"""The measurements behind docs/operators.md."""
 
 from dataclasses import replace
 
-import bench_lowerings
-import operator_table
-from node_tests import standard_cases
+from trtmend_models import lowering_costs, node_verdicts
+from trtmend_models.node_tests import standard_cases
 
 
 def test_the_table_tells_passes_from_refusals_and_from_wrong_results():
     [determinant, *_], [text, *_] = standard_cases({"Det"}), standard_cases({"TfIdfVectorizer"})
     planted = replace(determinant, expected=[[output + 1 for output in determinant.expected[0]]])
-    verdicts = [operator_table.judge(case, None) for case in (determinant, text, planted)]
+    verdicts = [node_verdicts.judge(case, None) for case in (determinant, text, planted)]
     assert [verdict.outcome for verdict in verdicts] == ["passed", "refused", "handed back wrong"]
-    table = operator_table.table(dict(zip("abc", verdicts, strict=True)))
+    table = node_verdicts.table(dict(zip("abc", verdicts, strict=True)))
     assert "| **All** | 3 | 0 | 1 |" in table and "1 refused: TensorRT has no TfIdfVectorizer" in table
 
 
 def test_the_benchmark_measures_a_lowering_beside_its_operator():
-    benchmark = replace(bench_lowerings.BENCHMARKS["MaxPool, dilated"], sizes=lambda times: {"S": 8 * times})
-    original, lowered = bench_lowerings.models_of(benchmark, {"S": 8})
+    benchmark = replace(lowering_costs.BENCHMARKS["MaxPool, dilated"], sizes=lambda times: {"S": 8 * times})
+    original, lowered = lowering_costs.models_of(benchmark, {"S": 8})
     assert original.graph != lowered.graph
-    assert all(cost.seconds >= 0 and cost.megabytes >= 0 for cost in bench_lowerings.compare(benchmark, 1))
+    assert all(cost.seconds >= 0 and cost.megabytes >= 0 for cost in lowering_costs.compare(benchmark, 1))

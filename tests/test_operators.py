@@ -8,7 +8,6 @@ import onnx
 import pytest
 from onnx.reference import ReferenceEvaluator
 
-from cases import run
 from support import assert_equal_on, floats, ops_of, parse
 from trtmend.analysis import schemas
 from trtmend.engine.network import reading
@@ -18,6 +17,7 @@ from trtmend.legality.operators import JUDGED_ELSEWHERE, PARSED
 from trtmend.model.files import Model
 from trtmend.options import Options
 from trtmend.pipeline.mend import mend
+from trtmend_models.running import run
 
 
 def lowered(model, backend=RTX, **options):

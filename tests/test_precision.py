@@ -7,12 +7,13 @@ import onnx
 import pytest
 
 import trtmend
-from cases import CASES, case_names, load_case, onnxruntime_session, run
-from fuzzing.families import sample_of
-from run_cases import judge
 from support import assert_equal_on, floats, mended, ops_of, parse
 from trtmend.model.files import Model
 from trtmend.rules.precision import simulated
+from trtmend_models.cases import CASES, case_names, load_case
+from trtmend_models.fuzzing.families import sample_of
+from trtmend_models.judging import judge
+from trtmend_models.running import onnxruntime_session, run
 
 LOW_TYPES = {"float16": onnx.TensorProto.FLOAT16, "bfloat16": onnx.TensorProto.BFLOAT16}
 NETWORK = parse("""(float[1,1,1,W] x) => (float[1,1,1,?] y) <float[4] s = {1,1,1,1.7}, float[1,1,1,1] w = {0.7}> {

@@ -8,9 +8,6 @@ from onnx import numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 import trtmend
-from cases import assert_same_outputs, run, stock_refusal
-from node_tests import standard_cases
-from quantised_models import converted, quantised, settings
 from support import assert_equal_on, floats, mended, parse
 from trtmend.analysis.analysed import Analysed
 from trtmend.analysis.ranges import Ranges
@@ -22,6 +19,11 @@ from trtmend.pipeline.mend import mend
 from trtmend.rules.quantised.gguf import FORMATS
 from trtmend.verify.exact_kernels import with_exact_kernels
 from trtmend.verify.subject import Subject
+from trtmend_models.matching import assert_same_outputs
+from trtmend_models.node_tests import standard_cases
+from trtmend_models.quantised_models import converted, quantised, settings
+from trtmend_models.running import run
+from trtmend_models.stock_build import stock_refusal
 
 OPERATORS = {
     "QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "DequantizePacked",

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 import trtmend
-from cases import load_real, real_path, run_each
 from trtmend.engine.network import ParsedNetwork
+from trtmend_models.cases import load_real, real_path
+from trtmend_models.running import run_each
 
 pytestmark = pytest.mark.real_models
 

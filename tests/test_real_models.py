@@ -6,8 +6,10 @@ import numpy as np
 import onnx
 import pytest
 
-from cases import REAL_MODELS, ROOT, load_real, onnxruntime_session, real_path, run, stock_builds
-from run_cases import judge
+from trtmend_models.cases import REAL_MODELS, ROOT, load_real, real_path
+from trtmend_models.judging import judge
+from trtmend_models.running import onnxruntime_session, run
+from trtmend_models.stock_build import stock_builds
 
 pytestmark = pytest.mark.real_models
 

@@ -12,10 +12,10 @@ import pytest
 import typer
 
 import trtmend
-from cases import run
 from support import floats, ops_of, parse
 from trtmend.cli import app
 from trtmend.options import Options
+from trtmend_models.running import run
 
 FOLDER = Path(__file__).parent / "released"
 SURFACE = json.loads((FOLDER / "surface.json").read_text())

@@ -5,9 +5,9 @@ from xml.etree import ElementTree
 
 import pytest
 
-from cases import ROOT, load_case
-from planted_faults import FAULTS
 from support import parse
+from trtmend_models.cases import ROOT, load_case
+from trtmend_models.planted_faults import FAULTS
 
 HOSTILE = '<script>alert(1)</script>|[bold red]*x*\x1b[2J\n"&'
 ALL_REPORTS = ("--report", "r.json", "--junit", "r.xml", "--markdown", "r.md", "--html", "r.html")

@@ -5,8 +5,8 @@ import onnx
 import pytest
 
 import trtmend
-from cases import run
 from support import assert_equal_on, floats, mended, ops_of, parse, ranges
+from trtmend_models.running import run
 
 
 def resize(attributes, operand, data="float[1,1,H,W]", opset=19):

@@ -12,7 +12,8 @@ from onnx.reference.ops import op_resize
 from onnxruntime.capi import onnxruntime_pybind11_state as errors
 
 import trtmend
-from cases import run, stock_builds, with_tensorrt_resize
+from trtmend_models.running import run, with_tensorrt_resize
+from trtmend_models.stock_build import stock_builds
 
 REJECTIONS = (errors.Fail, errors.InvalidArgument, errors.NotImplemented, errors.RuntimeException)
 MAPPINGS = ["half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners", "tf_crop_and_resize"]

@@ -5,11 +5,11 @@ import onnx
 import pytest
 
 import trtmend
-from cases import run
 from support import assert_equal_on, floats, ops_of, parse
 from trtmend.legality.domains import CUSTOM_OPERATOR
 from trtmend.model import types
 from trtmend.rewriting.lowering import lowering
+from trtmend_models.running import run
 
 RELU = parse("(float[N,4] x) => (float[N,4] y) { y = Relu(x) }", 11)
 

@@ -15,12 +15,13 @@ import onnx.parser
 import pytest
 
 import trtmend
-from cases import run, stock_refusal
 from support import floats, ops_of
 from trtmend.model import storage
 from trtmend.rewriting.journal import Journal
 from trtmend.rules.catalogue import RULES
 from trtmend.rules.plugins.rules import BY_NAME
+from trtmend_models.running import run
+from trtmend_models.stock_build import stock_refusal
 
 EXAMPLES = Path(__file__).parent / "examples"
 SPANS = {"N": (1, 3, 6), "M": (4, 9, 20)}

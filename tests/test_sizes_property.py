@@ -7,12 +7,12 @@ import numpy as np
 import onnx
 import pytest
 
-from cases import onnxruntime_session
 from support import parse
 from trtmend.analysis.ranges import Ranges, value_at
 from trtmend.model import dims
 from trtmend.model.files import Model
 from trtmend.verify.subject import Subject
+from trtmend_models.running import onnxruntime_session
 
 OPERATIONS = [
     (operator.add, operator.add),

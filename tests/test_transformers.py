@@ -8,12 +8,12 @@ from onnx import numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 import trtmend
-from cases import run
-from fuzzing import families
 from support import assert_equal_on, floats, mended, ops_of, parse, ranges
 from trtmend.analysis.analysed import Analysed
 from trtmend.model import types
 from trtmend.model.files import Model
+from trtmend_models.fuzzing import families
+from trtmend_models.running import run
 
 CACHES = ("k0", "v0", "k1", "v1")
 

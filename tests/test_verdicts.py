@@ -6,13 +6,13 @@ from onnx import helper
 from onnx.reference import ReferenceEvaluator
 
 import trtmend
-from cases import load_case
 from support import floats, parse
 from trtmend.model.files import Model, Scratch
 from trtmend.model.record import Record
 from trtmend.options import Options
 from trtmend.verify.gate import Gate
 from trtmend.verify.interpolation import interpolated
+from trtmend_models.cases import load_case
 
 
 def pair(graph, right, wrong, opset=19):

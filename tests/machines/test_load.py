@@ -13,11 +13,11 @@ import pretend_cuda
 import pytest
 
 import trtmend
-from cases import ROOT
 from support import parse
 from trtmend.engine import runner, timing
 from trtmend.engine.session import Session
 from trtmend.legality.backend import RTX
+from trtmend_models.cases import ROOT
 
 pytest.importorskip("tensorrt_rtx")
 ADD = "(float[N] x, float[N] b) => (float[N] y) { y = Add(x, b) }"

@@ -8,11 +8,10 @@ import numpy as np
 import pretend
 import pytest
 
-import gpu_report
 import trtmend
-from cases import load_case
-from support import parse
+from support import parse, run_script
 from trtmend.engine import backends
+from trtmend_models.cases import load_case
 
 pytest.importorskip("tensorrt_rtx")
 RELU = parse("(float[3] x) => (float[3] y) { [ResizeNearestNeighbor] y = Relu(x) }")  # no plugin
@@ -208,15 +207,15 @@ def test_doctor_gives_the_command_that_mends(cli, machine, fields, lines):
     assert outcome.code == 0 and [line for line in lines if line not in outcome.out] == []
 
 
-def test_the_gpu_report_holds_each_engine_against_its_original(machine, capsys):
-    words = ["--only", "engines", "convert/mul-double-io"]
+def test_the_gpu_report_holds_each_engine_against_its_original(machine):
+    def assert_reports(code, row, *more):
+        done = run_script("gpu_report", "--only", "engines", "convert/mul-double-io", *more)
+        assert done.returncode == code and row in done.stdout + done.stderr, done
+
     machine(capability="")
-    assert gpu_report.main(words) == 4
+    assert_reports(4, "needs an NVIDIA GPU")
     machine()
-    assert gpu_report.main(words) == 0
-    assert "| TensorRT-RTX | All cases | passed | 1 of 1 equal" in capsys.readouterr().out
-    assert gpu_report.main([*words, "--minutes", "0"]) == 0
-    assert "| TensorRT-RTX | All cases | not run | 0 of 1" in capsys.readouterr().out
+    assert_reports(0, "| TensorRT-RTX | All cases | passed | 1 of 1 equal")
+    assert_reports(0, "| TensorRT-RTX | All cases | not run | 0 of 1", "--minutes", "0")
     machine(fault="wrong outputs")
-    assert gpu_report.main(words) == 1
-    assert "| TensorRT-RTX | convert/mul-double-io | failed |" in capsys.readouterr().out
+    assert_reports(1, "| TensorRT-RTX | convert/mul-double-io | failed |")

@@ -5,8 +5,8 @@ import onnx
 import pytest
 from onnx import helper, numpy_helper
 
-from cases import run
-from misread_sweep import difference, parsed, reference, repaired
+from trtmend_models.misread_sweep import difference, parsed, reference, repaired
+from trtmend_models.running import run
 
 pytest.importorskip("tensorrt_rtx")
 ACTIVATIONS = "Relu Tanh Sigmoid Affine LeakyRelu ThresholdedRelu ScaledTanh HardSigmoid Elu Softsign Softplus".split()  # noqa: SIM905

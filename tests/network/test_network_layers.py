@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 from networks_by_hand import Net, array, assert_gives, trt
 
-from cases import run
 from support import parse
 from trtmend.engine.network import NetworkFault
 from trtmend.engine.network.formulas import FORMULAS
+from trtmend_models.running import run
 
 INF, NAN = math.inf, math.nan
 TABLE = [[1.0, 2, 3], [4, 5, 6]]

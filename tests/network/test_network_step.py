@@ -10,13 +10,13 @@ import pytest
 from onnx import numpy_helper
 
 import trtmend
-from cases import case_names, load_case
-from misread_sweep import parsed
 from support import floats, parse
 from trtmend.engine.network import NetworkFault, NotComputable, NotParsed, ParsedNetwork
 from trtmend.engine.network.formulas import FORMULAS
 from trtmend.results import Comparison
 from trtmend.verify import network
+from trtmend_models.cases import case_names, load_case
+from trtmend_models.misread_sweep import parsed
 
 pytest.importorskip("tensorrt_rtx")
 TRIANGLE = """(float[4,4] x) => (float[4,4] y) {

@@ -16,7 +16,7 @@ import onnx
 from onnx import TensorProto, numpy_helper
 from onnx.backend.test.case import node as generators
 
-from cases import Case
+from trtmend_models.cases import Case
 
 TestCase: TypeAlias = Any  # onnx's class declares as optional what every node test has
 

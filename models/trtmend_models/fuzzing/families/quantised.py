@@ -7,7 +7,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from fuzzing.writer import Writer
+from trtmend_models.fuzzing.writer import Writer
 
 BYTES = (np.int8, np.uint8)
 Grid = tuple[Any, Any]  # the scale and the zero point

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fuzzing.writer import Writer
+from trtmend_models.fuzzing.writer import Writer
 
 WIDTH = 16
 

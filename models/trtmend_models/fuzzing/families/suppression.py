@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from fuzzing.writer import Values, Writer
+from trtmend_models.fuzzing.writer import Values, Writer
 
 
 def generate(g: Writer) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 
-from fuzzing.writer import Writer
+from trtmend_models.fuzzing.writer import Writer
 
 INTEGERS = (np.int8, np.uint8, np.int16, np.uint16, np.uint32, np.uint64)
 FLOAT8 = (TensorProto.FLOAT8E4M3FN, TensorProto.FLOAT8E4M3FNUZ, TensorProto.FLOAT8E5M2, TensorProto.FLOAT8E5M2FNUZ)

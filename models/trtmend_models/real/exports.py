@@ -7,8 +7,8 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-import small_networks as small
-import vision_networks as vision
+from trtmend_models.real import small_networks as small
+from trtmend_models.real import vision_networks as vision
 
 Axes = dict[int, str]
 

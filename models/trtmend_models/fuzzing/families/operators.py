@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from onnx import helper
 
-from fuzzing.writer import Writer
+from trtmend_models.fuzzing.writer import Writer
 
 Sizes = list[int | str]
 _ODD_FLOATS = [0.0, -0.0, 1.0, -1.0, 1e-42, -1e-38, 3.4028235e38, math.inf, -math.inf, math.nan, 0.1, 0.25]

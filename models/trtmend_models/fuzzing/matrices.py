@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from fuzzing.writer import Writer
+from trtmend_models.fuzzing.writer import Writer
 
 Step = Callable[[str], str]
 TO_THE_END = 2**63 - 1

@@ -34,6 +34,10 @@ def stock_refusal(model: onnx.ModelProto, shapes: Shapes) -> str | None:
         return "\n".join([*lines, answer]).strip()
 
 
+def stock_builds(model: onnx.ModelProto, shapes: Shapes) -> bool:
+    return stock_refusal(model, shapes) is None
+
+
 def _ask(request: dict[str, object]) -> str | None:
     worker, line = _worker(), ""
     assert worker.stdout

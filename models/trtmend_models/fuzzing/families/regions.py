@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from fuzzing.writer import Writer
+from trtmend_models.fuzzing.writer import Writer
 
 
 def generate(g: Writer) -> None:

@@ -10,9 +10,9 @@ from dataclasses import replace
 import onnx
 from onnx import helper
 
-from fuzzing.judging import Checks, Verdict, judge
-from fuzzing.writer import Sample
 from trtmend.model.storage import graphs_in
+from trtmend_models.fuzzing.judging import Checks, Verdict, judge
+from trtmend_models.fuzzing.writer import Sample
 
 SECONDS_TO_SHRINK = 30
 

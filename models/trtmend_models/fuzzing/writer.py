@@ -12,8 +12,8 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from cases import Feed
-from stock_build import Shapes
+from trtmend_models.cases import Feed
+from trtmend_models.stock_build import Shapes
 
 FEEDS = 16
 # Both ends of a range; a list of values to pick from; or a function of the generator and the shape.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from fuzzing.writer import Writer
+from trtmend_models.fuzzing.writer import Writer
 
 FOREVER = 2**63 - 1
 

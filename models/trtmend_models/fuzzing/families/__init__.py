@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 import pkgutil
 
-from fuzzing.writer import Sample, Writer
+from trtmend_models.fuzzing.writer import Sample, Writer
 
 NAMES = sorted(module.name for module in pkgutil.iter_modules(__path__))
 

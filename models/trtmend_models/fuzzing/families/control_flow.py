@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from fuzzing.matrices import Matrices
-from fuzzing.writer import Writer
+from trtmend_models.fuzzing.matrices import Matrices
+from trtmend_models.fuzzing.writer import Writer
 
 
 def generate(g: Writer) -> None:

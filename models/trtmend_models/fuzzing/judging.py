@@ -15,9 +15,6 @@ import onnx
 import onnxruntime
 from onnx import helper
 
-from cases import Case, Feed, assert_outputs_match
-from fuzzing.writer import Sample
-from stock_build import stock_refusal
 from trtmend.engine.network.evaluation import Program
 from trtmend.engine.network.failures import NotComputable, NotParsed
 from trtmend.engine.network.reading import parse
@@ -26,6 +23,10 @@ from trtmend.legality.problem import IMPOSSIBLE_RANGE
 from trtmend.model.files import Model
 from trtmend.options import Options
 from trtmend.pipeline.mend import mend
+from trtmend_models.cases import Case, Feed
+from trtmend_models.fuzzing.writer import Sample
+from trtmend_models.matching import assert_outputs_match
+from trtmend_models.stock_build import stock_refusal
 
 SECONDS_TO_RUN = 10
 _LOG_PREFIX = re.compile(r"\[[\d/: -]+\] \[TRT\] \[E\]|IBuilder::\w+:|Error Code \d+:|Internal Error:?")

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from cases import Feed
-from fuzzing.writer import Writer
+from trtmend_models.cases import Feed
+from trtmend_models.fuzzing.writer import Writer
 
 POSITIONS = 16  # in the rotary tables
 

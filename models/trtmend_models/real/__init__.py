@@ -1,0 +1,1 @@
+"""Downloads, exports and derives the models that `models/real` describes."""
