@@ -30,7 +30,7 @@ NOT_CONVERTED = ("gate", "odd", "refuse")
 TESTS = {
     "Kernels against their references": ["tests/plugins/test_plugin_kernels.py", "-k", "gpu"],
     "Plugins inside an engine": ["tests/plugins/test_plugin_engine.py"],
-    "load, run and bench": ["tests/test_on_a_gpu.py"],
+    "load, run and bench": ["tests/engine/test_on_a_gpu.py"],
 }
 PARTS = ("tests", "speed", "engines")
 SECONDS_FOR_A_STEP = 100

@@ -1,20 +1,14 @@
-"""Each rule has two models in `examples/`: one on which it fires, and a near miss that stays.
-
-A model's dimensions N and M have ranges. A comment `# flags: …` adds flags. `# no reference: …` says why nothing can
-run the original, and `# stock builds: …` why a model that TensorRT builds is repaired all the same.
-"""
+"""Each rule has two models in `examples/`: one on which it fires, and a near miss that stays."""
 
 import json
-import re
-import shlex
 from pathlib import Path
 
 import numpy as np
 import onnx
-import onnx.parser
 import pytest
 
 import trtmend
+from rule_examples import EXAMPLES, Example
 from support import floats, ops_of
 from trtmend.model import storage
 from trtmend.rewriting.journal import Journal
@@ -23,28 +17,8 @@ from trtmend.rules.plugins.rules import BY_NAME
 from trtmend_models.running import run
 from trtmend_models.stock_build import stock_refusal
 
-EXAMPLES = Path(__file__).parent / "examples"
-SPANS = {"N": (1, 3, 6), "M": (4, 9, 20)}
 ALL_RULES = [*RULES, *(rule for rules in BY_NAME.values() for rule in rules)]
 every_rule = pytest.mark.parametrize("rule", ALL_RULES, ids=lambda rule: rule.name)
-
-
-class Example:
-    def __init__(self, rule_name, kind):
-        text = (EXAMPLES / f"{rule_name}.{kind}.onnxtxt").read_text()
-        self.model = onnx.parser.parse_model(text)
-        self.remarks = dict(re.findall(r"^# ([\w ]+): (.*)", text, re.MULTILINE))
-        sizes = {info.name: info.type.tensor_type.shape.dim for info in self.model.graph.input}
-        named = sorted({dim.dim_param for shape in sizes.values() for dim in shape} & SPANS.keys())
-        self.flags = [f"--dim={name}={':'.join(map(str, SPANS[name]))}" for name in named]
-        self.flags += shlex.split(self.remarks.get("flags", ""))
-        self.shapes = {
-            name: {
-                point: [SPANS[dim.dim_param][index] if dim.dim_param else dim.dim_value for dim in shape]
-                for index, point in enumerate(("min", "opt", "max"))
-            }
-            for name, shape in sizes.items()
-        }
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from test_rules import Example
+from rule_examples import Example
 from trtmend.legality.misread import forms
 from trtmend.pipeline import mend
 from trtmend.rules.catalogue import RULES
