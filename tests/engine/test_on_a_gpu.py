@@ -45,6 +45,18 @@ def test_cupy_arrays(engine_file):
     assert isinstance(y, cupy.ndarray) and y.tolist() == list(range(0, 16, 2))
 
 
+@pytest.mark.usefixtures("engine_file")  # which skips without a GPU
+def test_a_cache_on_the_gpu_is_left_unchanged():
+    torch = pytest.importorskip("torch")
+    text = """(float[1,1,4,8] cache, float[1,1,1,8] row, int64[1] at) => (float[1,1,4,8] y) {
+        y = TensorScatter(cache, row, at)
+    }"""
+    cache = torch.zeros(1, 1, 4, 8, device="cuda")
+    with trtmend.load(trtmend.convert(parse(text, 24), verify=False).engine) as engine:
+        y = engine(cache=cache, row=torch.ones(1, 1, 1, 8, device="cuda"), at=[2])["y"]
+    assert y.is_cuda and y[0, 0, :, 0].tolist() == [0, 0, 1, 0] and not cache.any()
+
+
 def test_run_and_bench(engine_file, cli):
     np.savez("in.npz", x=np.float32([1, 2]), b=[3.0])
     assert cli("run", engine_file, "--inputs", "in.npz", "-o", "out.npz").code == 0

@@ -99,6 +99,7 @@ class CupyArray:
 
 
 def _empty(shape, dtype):
+    assert isinstance(shape, tuple), "as strict as torch.empty, which refuses a trt.Dims"
     return CupyArray(view(allocate(math.prod(shape) * np.dtype(dtype).itemsize), shape, dtype))
 
 

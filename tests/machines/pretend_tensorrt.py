@@ -14,6 +14,7 @@ import tensorrt_rtx as trt
 
 SEPARATOR = b"<what the pretended runtime reads>"
 DEFAULT_TARGETS = ["SM80", "SM86", "SM89", "SM120"]
+ALIASES_SINCE = (10, 15)  # the first standard TensorRT whose engines have getAliasedInputTensor
 NUMPY_TYPES = {"FLOAT": "float32", "HALF": "float16", "BF16": "bfloat16"}
 registered_plugins = []
 state = SimpleNamespace(machine=None, model=b"", profiles=[])
@@ -70,10 +71,18 @@ def build(builder, network, config):
         has_plugins=has_plugins,
         inputs=[tensor.name for tensor in inputs],
         sizes=[tensor.name for tensor in inputs if tensor.is_shape_tensor],
+        aliases=_aliases(network),
         tensors={tensor.name: (tensor.dtype.name, tuple(tensor.shape)) for tensor in inputs + outputs},
         profiles=[{tensor.name: _range(profile, tensor) for tensor in inputs} for profile in state.profiles],
     )
     return bytes(engine) + SEPARATOR + pickle.dumps(plan)
+
+
+def _aliases(network):
+    """For each output that is a cache updated in place, the input whose memory it shares."""
+    layers = map(network.get_layer, range(network.num_layers))
+    updates = [layer for layer in layers if layer.type == trt.LayerType.KV_CACHE_UPDATE]
+    return {layer.get_output(0).name: layer.get_input(0).name for layer in updates}
 
 
 def _range(profile, tensor):
@@ -106,6 +115,9 @@ class Engine:
     def __init__(self, runtime, plan):
         self.runtime, self.plan, self.name = runtime, plan, plan.name
         self.num_io_tensors, self.num_optimization_profiles = len(plan.tensors), len(plan.profiles)
+        is_rtx = runtime.file_start == Runtime.file_start
+        if is_rtx or tuple(map(int, state.machine.standard.split(".")[:2])) >= ALIASES_SINCE:
+            self.get_aliased_input_tensor = plan.aliases.get
 
     def create_runtime_config(self):
         return SimpleNamespace(dynamic_shapes_kernel_specialization_strategy=None)
@@ -178,6 +190,9 @@ class Context:
     def execute_async_v3(self, stream):
         if state.machine.fault == "abort":
             os.abort()
+        for name, cache in self.plan.aliases.items():
+            if self.allocators.get(name) or self.addresses.get(name) != self.addresses[cache]:
+                return bool(self.engine.runtime.refuse(f"Output {name} must have the address of input {cache}"))
         try:
             outputs = self._outputs()
         except Exception as error:

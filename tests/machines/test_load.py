@@ -21,6 +21,12 @@ from trtmend_models.cases import ROOT
 
 pytest.importorskip("tensorrt_rtx")
 ADD = "(float[N] x, float[N] b) => (float[N] y) { y = Add(x, b) }"
+CACHES = """(float[1,1,4,1] k, float[1,1,4,1] v, float[1,1,1,1] row, int64[1] at)
+    => (float[1,1,4,1] next_k, float[1,1,4,1] next_v) {
+    next_k = TensorScatter(k, row, at)
+    negated = Neg(row)
+    next_v = TensorScatter(v, negated, at)
+}"""
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -34,8 +40,8 @@ def here(tmp_path_factory):
     runner.cuda_runtime.cache_clear()
 
 
-def loaded(text, **options):
-    return trtmend.load(trtmend.convert(parse(text), verify=False, backend="rtx", **options).engine)
+def loaded(text, opset=19, **options):
+    return trtmend.load(trtmend.convert(parse(text, opset), verify=False, backend="rtx", **options).engine)
 
 
 def test_sizes_vary_and_each_result_is_the_callers_own():
@@ -147,6 +153,35 @@ def test_arrays_on_the_gpu_are_not_copied_unless_tensorrt_cannot_take_them(here,
         x.device.id = 1
         with pytest.raises(trtmend.UsageError, match="input 'x' is on GPU 1"):
             engine(x=x, b=y)
+
+
+@pytest.mark.parametrize("library", ["numpy", "cupy", "torch"])
+def test_a_cache_that_the_engine_updates_in_place_comes_back_as_a_new_array(library, here, monkeypatch):
+    monkeypatch.setitem(sys.modules, "cupy", pretend_cuda.cupy)
+    asarray = pytest.importorskip(library).asarray
+    empty, row = asarray(np.zeros((1, 1, 4, 1), np.float32)), asarray(np.full((1, 1, 1, 1), 7, np.float32))
+    with loaded(CACHES, opset=24) as engine:
+        first = engine(k=empty, v=empty, row=row, at=[0])
+        second = engine(k=first["next_k"], v=first["next_v"], row=row, at=[2])
+    addresses = here.events("run")[-1]["addresses"]
+    assert (addresses["next_k"], addresses["next_v"]) == (addresses["k"], addresses["v"])
+    arrays = [empty, *first.values(), *second.values()]
+    assert {(type(array), tuple(array.shape)) for array in arrays} == {(type(empty), (1, 1, 4, 1))}
+    expected = [[0, 0, 0, 0], [7, 0, 0, 0], [-7, 0, 0, 0], [7, 0, 7, 0], [-7, 0, -7, 0]]
+    assert [np.ravel(array.tolist()).tolist() for array in arrays] == expected
+    if library == "cupy":  # what the engine only reads is still not copied
+        assert addresses["row"] == row.data.ptr
+
+
+def test_an_engine_that_updates_a_cache_in_place_is_timed_and_leaves_the_feed_alone(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cupy", pretend_cuda.cupy)
+    session = Session(RTX, trtmend.convert(parse(CACHES, 24), verify=False, backend="rtx").engine, "it")
+    feed = timing.typical_feed(session, 0, {})
+    on_gpu = {name: pretend_cuda.cupy.asarray(array) for name, array in feed.items()}
+    for given in (feed, on_gpu):
+        assert timing.seconds_of_runs(session, given, 2) == [pretend_cuda.RUN_MILLISECONDS / 1000] * 2
+    session.close()
+    assert all(on_gpu[name].tolist() == feed[name].tolist() for name in feed)
 
 
 def test_a_manifest_picks_the_engine_by_the_flag(tmp_path):

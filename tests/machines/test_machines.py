@@ -171,6 +171,22 @@ def test_bench_times_the_gpu_alone_with_specialised_kernels(machine):
     assert {context["kernels"] for context in here.events("context")} == {"EAGER"}
 
 
+def test_a_cache_that_is_updated_in_place_is_compared_and_timed(cli, machine):
+    machine()
+    text = """(float[2,2,5,4] cache, float[2,2,3,4] rows) => (float[2,2,5,4] y) <int64[2] at = {1, 2}> {
+        y = TensorScatter(cache, rows, at)
+    }"""
+    outcome, _, comparison = convert(cli, parse(text, 24))
+    assert (outcome.code, comparison["status"]) == (0, "passed")
+    assert [timing.median_ms for timing in trtmend.bench("out.engine", runs=3).timings] == [0.25]
+
+
+def test_an_engine_runs_on_a_tensorrt_that_knows_no_aliases(cli, machine):
+    machine(standard="10.14.1")
+    outcome, report, comparison = convert(cli, RELU)
+    assert (outcome.code, report["bindings"]["runtime"], comparison["status"]) == (0, "TensorRT 10.14.1", "passed")
+
+
 def test_run_writes_the_outputs_or_names_the_input(cli, machine):
     machine()
     convert(cli, ADD, "--dim", "N=1:2:4", "--no-verify")

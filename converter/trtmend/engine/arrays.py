@@ -100,15 +100,19 @@ def library_of(array: Any) -> NumPy:
     return NumPy()
 
 
-def prepared(name: str, value: Any, dtype: str) -> Any:
-    """The value in this type, contiguous and aligned. It is copied only if it is not so already."""
+def prepared(name: str, value: Any, dtype: str, is_overwritten: bool) -> Any:
+    """The value in this type, contiguous and aligned. It is copied only if it is not so, or would be overwritten."""
     library = library_of(value)
     given = value if type(library) is not NumPy else _numbers(name, value)
     array, given_type = library.cast(given, dtype), library.type_of(given)
     if given_type != dtype and "float" not in dtype and not (library.cast(array, given_type) == given).all():
         raise UsageError(f"the {given_type} values of input '{name}' do not fit its type, {dtype}")
-    is_misaligned = library.is_on_gpu(array) and library.address(array) % ALIGNMENT
-    return library.copy(array) if is_misaligned or not library.is_contiguous(array) else array
+    if not library.is_contiguous(array):
+        return library.copy(array)
+    if not library.is_on_gpu(array):  # the runner copies it there
+        return array
+    is_callers = library.address(array) == library.address(given)
+    return library.copy(array) if library.address(array) % ALIGNMENT or (is_overwritten and is_callers) else array
 
 
 def _numbers(name: str, value: Any) -> np.ndarray:

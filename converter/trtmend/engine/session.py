@@ -27,6 +27,7 @@ class Session:
         output_names = [bound.name for bound in self.outputs]
         self._own_types = label.read(output_names, self.runner.engine.name)
         self.by_model_name = {_model_name(bound.name, output_names): bound for bound in self.inputs}
+        self._overwritten = _overwritten_inputs(self.runner.engine, output_names)
         self._errors = libraries.logger(trt).errors
         self._gpu = current_gpu()
         self._lock = threading.Lock()
@@ -38,7 +39,8 @@ class Session:
             raw = self.launch(feed)
             like = max(feed.values(), key=_preference, default=None)
             library = arrays.library_of(like)
-            outputs = {bound.name: library.empty(raw[bound.name].shape, bound.dtype, like) for bound in self.outputs}
+            shapes = {name: tuple(output.shape) for name, output in raw.items()}  # an aliased output's is a trt.Dims
+            outputs = {bound.name: library.empty(shapes[bound.name], bound.dtype, like) for bound in self.outputs}
             library.wait(like)  # the memory of a new array may still be in use on the caller's stream
             self._copy_out(raw, outputs, library)
         return outputs | {name: library.cast(outputs[name], dtype) for name, dtype in self._own_types.items()}
@@ -50,7 +52,10 @@ class Session:
         if not self.close.alive:
             raise UsageError("the engine is closed")
         self._check_names(feed)
-        self._bound = {bound.name: _input(name, feed[name], bound) for name, bound in self.by_model_name.items()}
+        self._bound = {
+            bound.name: _input(name, feed[name], bound, is_overwritten=bound.name in self._overwritten)
+            for name, bound in self.by_model_name.items()
+        }
         self._check_gpus()
         profile = fitting.best_profile(self.inputs, self._bound)
         self._errors.clear()
@@ -97,15 +102,22 @@ def _model_name(bound_name: str, outputs: list[str]) -> str:
     return plain if plain in outputs else bound_name
 
 
+def _overwritten_inputs(engine: Any, outputs: list[str]) -> set[str]:
+    """Those whose memory an output shares, as a cache that is updated in place."""
+    if not hasattr(engine, "get_aliased_input_tensor"):  # then no output does
+        return set()
+    return {name for name in map(engine.get_aliased_input_tensor, outputs) if name}
+
+
 def _preference(array: Any) -> tuple[bool, bool]:
     library = arrays.library_of(array)
     return library.is_on_gpu(array), type(library) is not arrays.NumPy
 
 
-def _input(name: str, value: Any, bound: Binding) -> Any:
+def _input(name: str, value: Any, bound: Binding, is_overwritten: bool) -> Any:
     if bound.holds_sizes and hasattr(value, "tolist"):  # TensorRT reads these on the host
         value = value.tolist()
-    return arrays.prepared(name, value, bound.dtype)
+    return arrays.prepared(name, value, bound.dtype, is_overwritten)
 
 
 def _as_bytes(array: Any) -> Any:
