@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import subprocess
 import sys
 
@@ -192,6 +193,19 @@ def test_a_manifest_picks_the_engine_by_the_flag(tmp_path):
             assert [engine(x=[1, 2], f=flag)["y"].tolist() for flag in (True, np.array(False))] == [[1, 2], [-1, -2]]
             with pytest.raises(trtmend.UsageError, match="input 'f' is missing"):
                 engine(x=[1, 2])
+
+
+def test_a_released_manifest_loads_and_is_timed(tmp_path):
+    released = ROOT / "tests" / "released" / "4dc12a0"
+    manifest = shutil.copy(released / "engines.manifest.json", tmp_path)
+    for rate in (8000, 16000):  # an engine is bound to its TensorRT, so these are built from the released models
+        trtmend.convert(released / f"split.{rate}.onnx", tmp_path / f"engines.{rate}.engine", verify=False)
+    with trtmend.load(manifest, backend="rtx") as engine:
+        assert engine({"x": [1, -2], "rate": 8000})["y"].tolist() == [1, 0]
+        assert engine(x=[1, -2], rate=16000)["y"].tolist() == [-1, 2]
+        assert [bound.name for bound in (*engine.inputs, *engine.outputs)] == ["x", "y"]
+    [timed] = trtmend.bench(tmp_path / "engines.8000.engine", runs=2).to_dict()["timings"]
+    assert set(json.loads((released / "surface.json").read_text())["timing"].split()) <= timed.keys()
 
 
 @pytest.mark.parametrize(
