@@ -14,11 +14,8 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from trtmend.legality.backend import RTX
-from trtmend.model.files import Model
-from trtmend.options import Options
-from trtmend.pipeline.mend import mend
 from trtmend_models.cases import load_real, real_path
+from trtmend_models.mending import repaired_for
 
 MODELS = ("yolo_nms", "ssdlite_ts", "fasterrcnn_ts", "maskrcnn_ts", "piper_ljspeech", "moe_where")
 MAX_LENGTH = 2048
@@ -49,7 +46,7 @@ def compared(name: str, folder: Path) -> str:
         f"{point}_shapes": {tensor: shapes[point] for tensor, shapes in case.shapes.items()}
         for point in ("min", "opt", "max")
     }
-    mended = mend(Model(case.model), Options.of(ranges | {"max_length": MAX_LENGTH}), RTX)
+    mended = repaired_for("rtx", case.model, **ranges, max_length=MAX_LENGTH)
     onnx.save(mended.model.with_weights(), folder / "model.onnx")
     np.savez(folder / "feed.npz", allow_pickle=False, **case.feeds[0])
     before, after = (measure(model, folder / "feed.npz") for model in (real_path(name), folder / "model.onnx"))

@@ -12,7 +12,6 @@ import numpy as np
 import onnx
 import onnx.printer
 
-from trtmend.legality.backend import RTX, TENSORRT
 from trtmend_models.fuzzing import families
 from trtmend_models.fuzzing.judging import FAULTS, REFUSED, UNFORESEEN, Checks, Verdict, judge
 from trtmend_models.fuzzing.shrinking import gist, shrink
@@ -29,7 +28,7 @@ def parse_arguments() -> argparse.Namespace:
     )
     parser.add_argument("-n", "--count", type=int, default=500, help="how many graphs in all")
     parser.add_argument("--first-seed", type=int, default=0)
-    parser.add_argument("--backend", choices=[RTX.name, TENSORRT.name], default=RTX.name, help="whose limits to repair")
+    parser.add_argument("--backend", default="rtx", help="whose limits to repair, as tensorrt-10.3")
     parser.add_argument("--network", action="store_true", help="hold the parsed network against the original too")
     parser.add_argument("--build", action="store_true", help="build each result on TensorRT-RTX")
     parser.add_argument("--cautious", action="store_true", help="take the safer forms, as after a failed build")
@@ -72,9 +71,7 @@ def summarise(verdicts: dict[str, Verdict]) -> None:
 
 def main() -> int:
     arguments = parse_arguments()
-    checks = Checks(
-        RTX if arguments.backend == RTX.name else TENSORRT, arguments.network, arguments.build, arguments.cautious
-    )
+    checks = Checks(arguments.backend, arguments.network, arguments.build, arguments.cautious)
     single = [name for name in arguments.names if "/" in name]
     every = (
         f"{name}/{seed}" for seed in itertools.count(arguments.first_seed) for name in arguments.names or families.NAMES

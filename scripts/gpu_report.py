@@ -20,10 +20,11 @@ from dataclasses import astuple, dataclass
 from pathlib import Path
 from xml.etree import ElementTree
 
-from trtmend.engine import backends, doctor
-from trtmend.engine.device import Driver
-from trtmend.legality.backend import RTX, TENSORRT, Backend
+from trtmend.engine import doctor
+from trtmend.engine.device import Driver, find_driver
+from trtmend.engine.drivers import DRIVERS
 from trtmend.results import FAILED, NOT_RUN, PASSED
+from trtmend.targets import Target
 from trtmend_models.cases import CASES, ROOT, case_names, load_case
 
 NOT_CONVERTED = ("gate", "odd", "refuse")
@@ -97,8 +98,9 @@ def speed_rows(deadline: float) -> Iterator[Row]:
 
 def engine_rows(names: list[str], folder: Path, deadline: float) -> Iterator[Row]:
     usable = []
-    for backend in map(backends.with_version, (RTX, TENSORRT)):
-        if obstacle := backends.run_obstacle(backend):
+    for driver in (each.installed() for each in reversed(DRIVERS)):
+        backend = driver.target
+        if obstacle := driver.run_obstacle():
             yield Row(backend.title, "All cases", NOT_RUN, str(obstacle))
         else:
             usable.append(backend)
@@ -115,7 +117,7 @@ def engine_rows(names: list[str], folder: Path, deadline: float) -> Iterator[Row
         yield Row(backend.title, "All cases", result, detail)
 
 
-def _engine_row(backend: Backend, name: str, folder: Path, deadline: float) -> Row:
+def _engine_row(backend: Target, name: str, folder: Path, deadline: float) -> Row:
     case, stem = load_case(name), folder / f"{backend.name}-{name.replace('/', '-')}"
     flags = ["-o", f"{stem}.engine", "--report", f"{stem}.json", "--backend", backend.name, *case.arguments]
     done = python("-m", "trtmend", "convert", case.path, *flags, until=deadline)
@@ -144,7 +146,7 @@ def main() -> int:
     parser.add_argument("--minutes", type=float, default=9.5, help="what is not done by then is shown as not run")
     parser.add_argument("--extras", action="store_true", help="print the extras to install for this machine, and stop")
     given = parser.parse_args()
-    deadline, driver = time.monotonic() + 60 * given.minutes, backends.find_driver()
+    deadline, driver = time.monotonic() + 60 * given.minutes, find_driver()
     if driver.gpu is None:
         print(f"This needs an NVIDIA GPU, and none was found: {driver.problem}.", file=sys.stderr)
         return 4

@@ -6,6 +6,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from trtmend.errors import ConversionError, MismatchError, TrtmendError, UnavailableError, UsageError
+from trtmend.version import VERSION
 
 if TYPE_CHECKING:
     from trtmend.api import bench, check, compare, convert, rewrite
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from trtmend.results import Finding, Report
     from trtmend.rewriting.rule import Site, rule
 
+__version__ = VERSION
 __all__ = [
     "ConversionError",
     "Finding",

@@ -11,10 +11,11 @@ from trtmend.engine import backends
 from trtmend.errors import ConversionError, MismatchError, TrtmendError, UsageError
 from trtmend.model import files
 from trtmend.model.files import Scratch
+from trtmend.model.source import Source
 from trtmend.options import Options
 from trtmend.pipeline.job import Job
 from trtmend.pipeline.outcome import Outcome, assemble, last_of
-from trtmend.pipeline.producing import Targets, produce
+from trtmend.pipeline.producing import Outputs, produce
 from trtmend.report import FORMATS, report_paths, write_reports
 from trtmend.results import Report
 
@@ -23,19 +24,19 @@ PathLike: TypeAlias = "str | os.PathLike[str]"
 
 def check(model: Any, **options: Any) -> Report:
     """What TensorRT would refuse or get wrong, and the fix. The report is false if the model cannot be converted."""
-    return _run("check", [model], options, lambda job: produce(job, Targets()), (ConversionError, MismatchError))
+    return _run("check", [model], options, lambda job: produce(job, Outputs()), (ConversionError, MismatchError))
 
 
 def rewrite(model: Any, output: PathLike | None = None, **options: Any) -> Report:
     """Repair and verify. The result is `report.model`, and is written to `output` if that is given."""
-    return _run("rewrite", [model, output], options, lambda job: produce(job, Targets(onnx=_path(output))))
+    return _run("rewrite", [model, output], options, lambda job: produce(job, Outputs(onnx=_path(output))))
 
 
 def convert(model: Any, output: PathLike | None = None, **options: Any) -> Report:
     """Repair, verify and build. The engine is written to `output`, or else returned as `report.engine`."""
 
     def work(job: Job) -> Iterator[Outcome]:
-        return produce(job, Targets(_path(job.options.save_onnx), _path(output), builds=True))
+        return produce(job, Outputs(_path(job.options.save_onnx), _path(output), builds=True))
 
     return _run("convert", [model, output], options, work)
 
@@ -47,8 +48,8 @@ def compare(model: Any, candidate: Any = None, **options: Any) -> Report:
     def work(job: Job) -> Iterator[Outcome]:
         if not job.options.verify:
             raise UsageError("compare has nothing to do with --no-verify")
-        targets = Targets(_path(job.options.save_onnx), builds=True)
-        for outcome in produce(job, targets) if candidate is None else compare_candidate(job, candidate):
+        outputs = Outputs(_path(job.options.save_onnx), builds=True)
+        for outcome in produce(job, outputs) if candidate is None else compare_candidate(job, candidate):
             yield outcome
         require_evidence(outcome)
 
@@ -77,8 +78,9 @@ def _run(
     returned: tuple[type[TrtmendError], ...] = (),
 ) -> Report:
     def on_the_model(options: Options) -> Iterator[Outcome]:
+        backend = backends.choose(options.backend)
         with Scratch() as scratch:
-            yield from work(Job(files.load(arguments[0]), options, backends.choose(options.backend), scratch))
+            yield from work(Job(Source(files.load(arguments[0]), is_shared=options.verify), options, backend, scratch))
 
     return _report(command, arguments, keywords, on_the_model, returned)
 

@@ -10,7 +10,6 @@ from typing import Any
 
 from trtmend.errors import UsageError
 
-BACKENDS = ("auto", "tensorrt", "rtx")
 PRECISIONS = ("float16", "bfloat16")
 PLUGINS = ("BroadcastMul", "ColwiseMul", "BroadcastExpand", "ResizeNearest", "ResizeAntialias", "SwitchLayer")
 EVERY = ""  # as a key of an option that goes by name: all names that are not listed
@@ -54,7 +53,7 @@ class Options:
     save_failing: str | PathLike[str] | None = None
 
     # Building
-    backend: str = "auto"
+    backend: str = "auto"  # or a product, with or without a version: "rtx", "tensorrt-10.3"
     workspace: int | None = None  # bytes
     optimization_level: int | None = None
     target_gpus: Sequence[str] = ()
@@ -67,7 +66,6 @@ class Options:
 
     def __post_init__(self) -> None:
         for what, value, choices in (
-            ("back end", self.backend, BACKENDS),
             ("precision", self.precision or PRECISIONS[0], PRECISIONS),
             ("optimisation level", self.optimization_level or 0, range(6)),
             *(("plugin", name, PLUGINS) for name in self.plugin_names),

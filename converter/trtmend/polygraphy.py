@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import os
 from typing import Any
 
 from polygraphy.backend.base import BaseLoader
 
 from trtmend.api import rewrite
+from trtmend.engine.drivers import used_by_polygraphy
 from trtmend.errors import UsageError
 from trtmend.model.files import Scratch
 from trtmend.results import Report
+from trtmend.targets import machines
 
 __all__ = ["NetworkFromMendedOnnx"]
 
@@ -30,13 +31,13 @@ class NetworkFromMendedOnnx(BaseLoader):
     def call_impl(self) -> tuple[Any, Any, Any]:
         from polygraphy.backend.trt import network_from_onnx_path
 
-        backend = "rtx" if os.environ.get("POLYGRAPHY_USE_TENSORRT_RTX", "0") != "0" else "tensorrt"
+        target = used_by_polygraphy().target
         model = self._model() if isinstance(self._model, BaseLoader) else self._model
         with Scratch() as scratch:
             path = scratch.folder / "model.onnx"
-            self.report = rewrite(model, path, **{"backend": backend, **self._options})
+            self.report = rewrite(model, path, **{"backend": target.name, **self._options})
             self.report.files.clear()
-            if backend == "tensorrt" and self._options.get("plugins", "none") != "none":
+            if target.has(machines.PLUGIN_KERNELS) and self._options.get("plugins", "none") != "none":
                 import trtmend_plugins
 
                 trtmend_plugins.register()

@@ -7,6 +7,8 @@ from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol
 
+from trtmend.version import VERSION
+
 if TYPE_CHECKING:
     import onnx
 
@@ -156,7 +158,10 @@ class Report:
 
     command: str
     source: str
-    backend: str | None = None
+    trtmend_version: str = VERSION
+    backend: str | None = None  # the product
+    target: str | None = None  # with the version that the model is repaired for, as --backend spells it
+    stand_in: str | None = None  # the TensorRT that built and parsed it in the target's place
     findings: list[Finding] = field(default_factory=list)
     changed_types: dict[str, dict[str, str]] = field(default_factory=dict)
     fixed_inputs: dict[str, Any] = field(default_factory=dict)

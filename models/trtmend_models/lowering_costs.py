@@ -15,10 +15,7 @@ import onnx
 import onnx.parser
 import onnxruntime
 
-from trtmend.legality.backend import RTX
-from trtmend.model.files import Model
-from trtmend.options import Options
-from trtmend.pipeline.mend import mend
+from trtmend_models.mending import repaired_for
 
 RUNS = 3
 
@@ -111,8 +108,8 @@ def models_of(benchmark: Benchmark, sizes: dict[str, int]) -> tuple[onnx.ModelPr
         r"\$(\w)", lambda name: name[1] if name[1] in benchmark.dynamic else str(sizes[name[1]]), benchmark.graph
     )
     original = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : {benchmark.opset}]> g {graph}')
-    options = Options(dims={name: (1, sizes[name], sizes[name]) for name in benchmark.dynamic})
-    mended = mend(Model(original), options, RTX)
+    dims = {name: (1, sizes[name], sizes[name]) for name in benchmark.dynamic}
+    mended = repaired_for("rtx", original, dims=dims)
     assert {finding.status for finding in mended.findings} == {"fixed"}, mended.findings
     return original, mended.model.proto
 

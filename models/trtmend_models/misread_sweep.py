@@ -15,13 +15,11 @@ from trtmend.engine.network import NetworkFault, NotComputable, NotParsed
 from trtmend.engine.network.evaluation import Program
 from trtmend.engine.network.reading import parse
 from trtmend.errors import TrtmendError
-from trtmend.legality.backend import RTX
 from trtmend.model.files import Model
 from trtmend.model.importer import import_graph
-from trtmend.options import Options
-from trtmend.pipeline.mend import mend
 from trtmend.verify.network import own_scatters
 from trtmend_models.cases import Case, Feed
+from trtmend_models.mending import repaired_for
 from trtmend_models.misread_variants import Variant
 from trtmend_models.running import onnxruntime_session
 
@@ -37,7 +35,7 @@ _BEYOND_ONNXRUNTIME = ("NOT_IMPLEMENTED", "pset", "IR version", "MLDataType")
 
 def repaired(model: onnx.ModelProto) -> onnx.ModelProto | None:
     try:
-        mended = mend(Model(model, None), Options(), RTX)
+        mended = repaired_for("rtx", model)
     except TrtmendError:
         return None
     return None if any(finding.status == "blocked" for finding in mended.findings) else mended.model.proto
@@ -46,7 +44,7 @@ def repaired(model: onnx.ModelProto) -> onnx.ModelProto | None:
 def parsed(model: onnx.ModelProto, may_collide: tuple[str, ...] = ()) -> Program:
     with tempfile.TemporaryDirectory() as folder:
         onnx.save(model, Path(folder) / "model.onnx")
-        return Program(parse(Path(folder) / "model.onnx", RTX.name), may_collide)
+        return Program(parse(Path(folder) / "model.onnx", "rtx"), may_collide)
 
 
 def reference(model: onnx.ModelProto, feed: Feed) -> list[np.ndarray] | None:

@@ -7,7 +7,8 @@ import pytest
 
 import trtmend
 from support import parse
-from trtmend.engine import backends, child
+from trtmend.engine import child
+from trtmend.engine.drivers import ProductDriver
 from trtmend.pipeline import attempts
 from trtmend_models.cases import load_case
 
@@ -26,7 +27,7 @@ def test_without_a_gpu_convert_builds_and_says_what_it_did_not_do(cli, monkeypat
 
 
 def test_without_tensorrt_rewrite_works_and_convert_exits_4(cli, monkeypatch):
-    monkeypatch.setattr(backends, "is_installed", lambda backend: False)
+    monkeypatch.setattr(ProductDriver, "installation", staticmethod(lambda: None))
     assert "Engine build not run" in cli("rewrite", WRAPS, "-o", "out.onnx").out
     assert cli("convert", WRAPS, "-o", "out.engine").code == 4
 

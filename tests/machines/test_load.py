@@ -17,7 +17,7 @@ import trtmend
 from support import parse
 from trtmend.engine import runner, timing
 from trtmend.engine.session import Session
-from trtmend.legality.backend import RTX
+from trtmend.targets import Target
 from trtmend_models.cases import ROOT
 
 pytest.importorskip("tensorrt_rtx")
@@ -119,7 +119,7 @@ def test_bench_makes_inputs_only_within_the_profile(shapes, words):
         z = Relu(x)
     }""")
     ranges = {"dims": {"N": (1, 2, 4)}, "shape_values": {"n": (2, 3, 4)}}
-    session = Session(RTX, trtmend.convert(model, verify=False, backend="rtx", **ranges).engine, "it")
+    session = Session(Target.named("rtx"), trtmend.convert(model, verify=False, backend="rtx", **ranges).engine, "it")
     assert session.run(timing.typical_feed(session, 0, {}))["y"].tolist() == [1, 2]
     with pytest.raises(trtmend.UsageError, match=words):
         timing.typical_feed(session, 0, shapes)
@@ -176,7 +176,7 @@ def test_a_cache_that_the_engine_updates_in_place_comes_back_as_a_new_array(libr
 
 def test_an_engine_that_updates_a_cache_in_place_is_timed_and_leaves_the_feed_alone(monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", pretend_cuda.cupy)
-    session = Session(RTX, trtmend.convert(parse(CACHES, 24), verify=False, backend="rtx").engine, "it")
+    session = Session(Target.named("rtx"), trtmend.convert(parse(CACHES, 24), verify=False, backend="rtx").engine, "it")
     feed = timing.typical_feed(session, 0, {})
     on_gpu = {name: pretend_cuda.cupy.asarray(array) for name, array in feed.items()}
     for given in (feed, on_gpu):

@@ -10,15 +10,13 @@ from trtmend.analysis.analysed import Analysed
 from trtmend.analysis.data_sizes import count_sizes
 from trtmend.engine.network.evaluation import Program
 from trtmend.engine.network.reading import parse as parse_network
-from trtmend.legality.backend import RTX, TENSORRT
 from trtmend.model import dims
 from trtmend.model.files import Model
 from trtmend.model.record import Record
-from trtmend.options import Options
-from trtmend.pipeline.mend import mend
 from trtmend_models.fuzzing import families
 from trtmend_models.fuzzing.judging import FAULTS, REFUSED, UNFORESEEN, Checks, judge
 from trtmend_models.matching import assert_same_outputs
+from trtmend_models.mending import repaired_for
 from trtmend_models.node_tests import standard_cases
 from trtmend_models.running import run
 from trtmend_models.stock_build import stock_refusal
@@ -29,8 +27,8 @@ def tensors_of(model):
     return {tensor.name: tensor for node in graph.walk() for tensor in node.outputs}
 
 
-def repaired(model, backend=RTX, **options):
-    result = mend(Model(model), Options(**options), backend)
+def repaired(model, backend="rtx", **options):
+    result = repaired_for(backend, model, **options)
     assert not [finding for finding in result.findings if finding.status == "blocked"]
     return result
 
@@ -195,14 +193,14 @@ def test_suppression_is_linear_in_the_boxes_and_stops_at_the_slice_that_follows(
 @pytest.mark.parametrize(("boxes", "classes", "is_native"), [(5000, 1, True), (5001, 1, False), (20, 2, False)])
 def test_standard_tensorrt_keeps_its_nms_layer_where_that_is_right(boxes, classes, is_native):
     model = suppression(boxes, classes, "y = Slice(picks, zero, ten, zero)")
-    rewritten = repaired(model, TENSORRT).model.proto
+    rewritten = repaired(model, "tensorrt-10.7").model.proto
     assert ("NonMaxSuppression" in ops_of(rewritten)) == is_native
     assert_equal_on(model, rewritten, {"boxes": floats(1, boxes, 4), "scores": floats(1, classes, boxes)})
 
 
 def test_standard_tensorrt_needs_no_bound():
     model = speech()
-    assert repaired(model, TENSORRT).model.proto is model
+    assert repaired(model, "tensorrt-10.7").model.proto is model
 
 
 @pytest.mark.parametrize("height", [1, 5, 64, 70])

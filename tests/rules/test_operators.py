@@ -12,23 +12,20 @@ from support import assert_equal_on, floats, ops_of, parse
 from trtmend.analysis import schemas
 from trtmend.engine.network import reading
 from trtmend.engine.network.evaluation import Program
-from trtmend.legality.backend import RTX, TENSORRT
 from trtmend.legality.operators import JUDGED_ELSEWHERE, PARSED
-from trtmend.model.files import Model
-from trtmend.options import Options
-from trtmend.pipeline.mend import mend
+from trtmend_models.mending import repaired_for
 from trtmend_models.running import run
 
 
-def lowered(model, backend=RTX, **options):
+def lowered(model, backend="rtx", **options):
     """By the rules alone, with no build and no comparison."""
-    mended = mend(Model(model), Options(**options), backend)
+    mended = repaired_for(backend, model, **options)
     assert {finding.status for finding in mended.findings} == {"fixed"}, mended.findings
     return mended.model.proto
 
 
-def codes(model, backend=RTX, **options):
-    return [(finding.code, finding.status) for finding in mend(Model(model), Options(**options), backend).findings]
+def codes(model, backend="rtx", **options):
+    return [(finding.code, finding.status) for finding in repaired_for(backend, model, **options).findings]
 
 
 def test_the_parser_has_every_operator_that_legality_lists():
@@ -137,14 +134,14 @@ def test_a_volume_is_sampled_by_gathers_on_an_older_tensorrt(mode, padding, corn
     original = parse(f"{signature} {{ y = GridSample<{attributes}>(x, grid) }}", 20)
     assert codes(original) == []
     feed = {"x": floats(2, 2, 3, 4, 5), "grid": 2 * floats(2, 3, 4, 5, 3, seed=1)}
-    assert_equal_on(original, lowered(original, TENSORRT), feed, atol=1e-5)
+    assert_equal_on(original, lowered(original, "tensorrt-10.7"), feed, atol=1e-5)
 
 
 def test_standard_tensorrt_keeps_the_reductions_that_it_has():
     signature = "(float[4] x, int64[3] i, float[3] u) => (float[4] y)"
     elements = parse(signature + ' { y = ScatterElements<reduction="add">(x, i, u) }')
-    assert (codes(elements, TENSORRT), codes(elements, RTX)) == ([], [("unsupported-form", "fixed")])
-    assert codes(scatter("add"), TENSORRT) == [("unsupported-form", "fixed")]
+    assert (codes(elements, "tensorrt-10.7"), codes(elements, "rtx")) == ([], [("unsupported-form", "fixed")])
+    assert codes(scatter("add"), "tensorrt-10.7") == [("unsupported-form", "fixed")]
 
 
 @pytest.mark.parametrize(
@@ -182,7 +179,7 @@ def test_multinomial_draws_by_the_probabilities():
 def test_the_parsed_stft_is_exact_at_any_length(length, is_lowered, tmp_path):
     constants = f"<int64 step = {{8}}, int64 length = {{{length}}}>"
     original = parse(f"(float[1,{length},1] x) => (float[1,1,?,2] y) {constants} {{ y = STFT(x, step, , length) }}")
-    rewritten, x = mend(Model(original), Options(), RTX).model.proto, floats(1, length, 1)
+    rewritten, x = repaired_for("rtx", original).model.proto, floats(1, length, 1)
     assert ("STFT" not in ops_of(rewritten)) == is_lowered
     onnx.save(rewritten, tmp_path / "model.onnx")
     y = Program(reading.parse(tmp_path / "model.onnx", "rtx")).run({"x": x})["y"][0, 0]

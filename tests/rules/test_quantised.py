@@ -12,14 +12,12 @@ from support import assert_equal_on, floats, mended, parse
 from trtmend.analysis.analysed import Analysed
 from trtmend.analysis.ranges import Ranges
 from trtmend.analysis.work import multiply_adds
-from trtmend.legality.backend import RTX, TENSORRT
 from trtmend.model.files import Model
-from trtmend.options import Options
-from trtmend.pipeline.mend import mend
 from trtmend.rules.quantised.gguf import FORMATS
 from trtmend.verify.exact_kernels import with_exact_kernels
 from trtmend.verify.subject import Subject
 from trtmend_models.matching import assert_same_outputs
+from trtmend_models.mending import repaired_for
 from trtmend_models.node_tests import standard_cases
 from trtmend_models.quantised_models import converted, quantised, settings
 from trtmend_models.running import run
@@ -38,8 +36,8 @@ def model_of(text, opset=21, **constants):
     return model
 
 
-def repaired(model, backend=RTX):
-    result = mend(Model(model), Options(), backend)
+def repaired(model, backend="rtx"):
+    result = repaired_for(backend, model)
     assert not [finding for finding in result.findings if finding.status == "blocked"]
     return result.model.proto
 
@@ -168,7 +166,7 @@ def test_standard_tensorrt_gets_positive_scales():
         w=random_bytes(4, 2, 32),
         s=np.float32([[1, -1], [0, 2], [-2, 0], [1, 1]]) / 8,
     )
-    result = repaired(original, TENSORRT)
+    result = repaired(original, "tensorrt-10.7")
     stored = {tensor.name: numpy_helper.to_array(tensor) for tensor in result.graph.initializer}
     [blocks] = [node for node in result.graph.node if any(entry.name == "block_size" for entry in node.attribute)]
     assert stored[blocks.input[0]].dtype == ml_dtypes.int4 and stored[blocks.input[1]].min() > 0

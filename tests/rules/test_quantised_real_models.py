@@ -50,7 +50,7 @@ def test_minilm_ranks_sentences_as_its_original_does(name, tmp_path):
     expected = ranking(run_each(case.model, feeds))
     assert (expected[0, 1], expected[4, 1]) == (1, 5)
     np.testing.assert_array_equal(ranking(run_each(report.model, feeds)), expected)
-    with ParsedNetwork(tmp_path / "out.onnx") as network:
+    with ParsedNetwork(tmp_path / "out.onnx", "rtx") as network:
         parsed = ranking([list(network.run(feed).values()) for feed in feeds])
     np.testing.assert_array_equal(parsed, expected)
 

@@ -1,24 +1,34 @@
-"""A model together with what analysis knows of it."""
+"""A graph together with what analysis knows of it, and the model that it is written as."""
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
 from typing import TypeVar
 
 from trtmend.analysis.infer import Inference
 from trtmend.analysis.interface import describe_inputs
-from trtmend.model.exporter import Export
+from trtmend.model.cloning import Clone
+from trtmend.model.exporter import Cover, Export
 from trtmend.model.files import Model
-from trtmend.model.importer import import_graph, inline_functions, opset_of
+from trtmend.model.graph import Graph
+from trtmend.model.source import Source
 
 Self = TypeVar("Self", bound="Analysed")
 
 
 class Analysed:
-    def __init__(self, model: Model) -> None:
-        self.model, self.source = model, inline_functions(model)  # the latter with its functions inlined
-        self.opset = opset_of(model.proto)
-        self.graph = import_graph(self.source)
-        describe_inputs(self.graph)
+    """`written` gives a model that the graph equals already, so that it need not be exported."""
+
+    def __init__(self, graph: Graph, cover: Cover, written: Callable[[], Model] | None = None) -> None:
+        self.graph, self.cover, self.opset, self._written = graph, cover, cover.opset, written
+
+    @classmethod
+    def of(cls: type[Self], other: Source | Analysed) -> Self:
+        """The same model in a graph of its own, of which only the inputs are described yet."""
+        graph = other.graph() if isinstance(other, Source) else Clone(other.graph, facts=False).graph
+        describe_inputs(graph)
+        return cls(graph, other.cover, lambda: other.model)
 
     def analyse(self: Self, shapes_from: Analysed | None = None) -> Self:
         """With `shapes_from`, sizes are expressed in that model's symbols."""
@@ -29,8 +39,14 @@ class Analysed:
         return self
 
     def copy(self: Self) -> Self:
-        """One whose graph may be changed."""
-        return type(self)(self.source).analyse(self)
+        """With the same facts, for a caller to change before it asks for the model."""
+        return type(self)(Clone(self.graph, facts=True).graph, self.cover)
 
-    def export(self) -> Model:
-        return Export(self.graph, self.source, self.opset).model
+    @functools.cached_property
+    def export(self) -> Export:
+        return self.cover.around(self.graph)
+
+    @property
+    def model(self) -> Model:
+        """It is exported when it is first needed, and once."""
+        return self._written() if self._written else self.export.model

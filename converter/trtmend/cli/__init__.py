@@ -13,6 +13,7 @@ from trtmend.cli import flags as groups
 from trtmend.cli.help import GroupedHelp
 from trtmend.cli.stopping import stopping_cleanly
 from trtmend.cli.values import complete_half_io, repeat_flags
+from trtmend.version import VERSION
 
 app = typer.Typer(
     help="Repairs ONNX models that TensorRT refuses or miscomputes, builds the engine, and verifies it.",
@@ -55,9 +56,7 @@ def _run(context: typer.Context, paths: list[Path | None], flags: dict[str, Any]
 
 def _print_version(asked: bool) -> None:
     if asked:
-        from importlib.metadata import version
-
-        typer.echo(f"trtmend {version('trtmend')}")
+        typer.echo(f"trtmend {VERSION}")
         raise typer.Exit
 
 

@@ -88,7 +88,13 @@ NETWORK = _group(
 REQUIRE_GPU = _group("Verifying", ("--require-gpu", bool, "", "Exit 4 unless the engine is run and compared."))
 BUILDING = _group(
     "Building",
-    ("--backend", str | None, "auto|tensorrt|rtx", "auto: standard TensorRT where it is installed, else TensorRT-RTX."),
+    (
+        "--backend",
+        str | None,
+        "auto|tensorrt|rtx[-VERSION]",
+        "auto: standard TensorRT where it is installed, else TensorRT-RTX. With a version, as tensorrt-10.3, the model"
+        " is repaired for that one, whatever is installed.",
+    ),
     ("--workspace", str | None, "SIZE", "Scratch memory that layers may use, as 512M or 2G."),
     ("--optimization-level --builderOptimizationLevel", int | None, "0-5", "TensorRT's optimisation level."),
     ("--target-gpu", Repeated, "SM", "TensorRT-RTX: build for sm86, sm89, sm120, … or current."),

@@ -6,13 +6,10 @@ from types import ModuleType
 from typing import Any
 
 from trtmend.engine import label, libraries
+from trtmend.engine.drivers import driver_of
 from trtmend.engine.jobs import BuildJob, BuildResult, model_name, type_name
 from trtmend.errors import UnavailableError, UsageError
-from trtmend.legality.backend import BUILDS_WITHOUT_GPU
 from trtmend.results import Binding
-
-# Logged as an error whenever TensorRT-RTX builds without a GPU.
-_NO_GPU = ("CUDA driver version is insufficient", "no CUDA-capable device")
 
 
 def build(job: BuildJob) -> BuildResult:
@@ -54,7 +51,7 @@ def build(job: BuildJob) -> BuildResult:
 
 
 def _logged(trt: ModuleType, job: BuildJob) -> list[str]:
-    harmless = _NO_GPU if job.backend.has(BUILDS_WITHOUT_GPU) else ()
+    harmless = driver_of(job.backend).harmless_errors
     return [message for message in libraries.logger(trt).errors if not any(text in message for text in harmless)]
 
 

@@ -1,4 +1,4 @@
-"""Child process: asks the CUDA driver for its version and the first GPU."""
+"""Asks the CUDA driver, in a child process, for its version and the first GPU."""
 
 from __future__ import annotations
 
@@ -6,6 +6,9 @@ import functools
 from dataclasses import dataclass
 from typing import Any
 
+from trtmend.engine import child
+
+GPU_FREE_WORKER = "work without a GPU"  # any other worker would hold on to GPU memory if it were kept
 _JETSONS = {(7, 2), (8, 7), (11, 0)}
 
 
@@ -31,6 +34,13 @@ class Driver:
     cuda: tuple[int, ...] = ()  # the newest CUDA that it runs; empty without a driver
     gpu: Gpu | None = None
     problem: str = ""  # why there is no GPU
+
+
+def find_driver() -> Driver:
+    try:
+        return child.call(f"{__name__}:probe", kind=GPU_FREE_WORKER)
+    except child.Crashed as crash:
+        return Driver(problem=f"the driver crashed, and {crash}")
 
 
 @functools.cache

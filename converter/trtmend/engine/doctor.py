@@ -4,48 +4,35 @@ from __future__ import annotations
 
 import platform
 from collections.abc import Iterator
-from dataclasses import dataclass
 
-from trtmend.engine import backends, child, targets
-from trtmend.engine.backends import Obstacle
-from trtmend.engine.device import Driver
+from trtmend.engine import backends, child
+from trtmend.engine.device import find_driver
+from trtmend.engine.drivers import DRIVERS, Ability, Installation, Obstacle
+from trtmend.engine.drivers.base import package_version
 from trtmend.errors import UnavailableError
-from trtmend.legality.backend import PLUGINS, RTX, TENSORRT, Backend
-
-
-@dataclass(frozen=True)
-class Ability:
-    name: str
-    obstacle: Obstacle | None
-    remark: str = ""
+from trtmend.targets import spelt
 
 
 def inventory() -> dict[str, str]:
-    driver = backends.find_driver()
+    driver = find_driver()
     runtimes = ", ".join(f"{version} ({name})" for name, version in _onnxruntimes().items())
     return {
         "Python": f"{platform.python_version()} on {platform.system()} {platform.machine()}",
         "GPU": str(driver.gpu or f"none ({driver.problem})"),
-        "Driver": f"for CUDA {backends.spelt(driver.cuda)}" if driver.cuda else "none",
-        TENSORRT.title: _described(TENSORRT),
-        RTX.title: _described(RTX),
+        "Driver": f"for CUDA {spelt(driver.cuda)}" if driver.cuda else "none",
+        **{each.product.title: _described(each.installation()) for each in DRIVERS},
         "ONNX Runtime": runtimes or "not installed",
-        "Default back end": backends.choose("auto").title,
+        "Default back end": str(backends.choose(backends.AUTO)),
     }
 
 
 def abilities() -> Iterator[Ability]:
     yield Ability("Rewrite and verify models", _onnxruntime_obstacle())
-    standard, rtx = backends.with_version(TENSORRT), backends.with_version(RTX)
-    yield Ability(f"Build with {rtx.title}", backends.build_obstacle(rtx))
-    yield Ability(f"Run with {rtx.title}", backends.run_obstacle(rtx), _turing_remark(backends.find_driver()))
-    obstacle = backends.build_obstacle(standard) or _failure("start_builder", standard, "update the driver")
-    yield Ability(f"Build and run with {standard.title}", obstacle)
-    yield Ability("Run the plugin kernels", _plugin_obstacle(standard, obstacle))
+    for driver in reversed(DRIVERS):
+        yield from driver.installed().abilities()
 
 
-def _described(backend: Backend) -> str:
-    found = backends.installation(backend)
+def _described(found: Installation | None) -> str:
     if found is None:
         return "not installed"
     if found.problem:
@@ -54,7 +41,7 @@ def _described(backend: Backend) -> str:
 
 
 def _onnxruntimes() -> dict[str, str]:
-    return {name: version for name in ("onnxruntime", "onnxruntime-gpu") if (version := backends.package_version(name))}
+    return {name: version for name in ("onnxruntime", "onnxruntime-gpu") if (version := package_version(name))}
 
 
 def _onnxruntime_obstacle() -> Obstacle | None:
@@ -62,26 +49,19 @@ def _onnxruntime_obstacle() -> Obstacle | None:
     if len(found) > 1:
         remedy = "pip uninstall -y onnxruntime onnxruntime-gpu && pip install onnxruntime-gpu"
         return Obstacle("onnxruntime and onnxruntime-gpu overwrite each other's files", remedy)
-    return None if found else Obstacle("ONNX Runtime is not installed", "pip install onnxruntime")
-
-
-def _turing_remark(driver: Driver) -> str:
-    if driver.gpu and driver.gpu.target == targets.TURING:
-        return "this GPU needs --fp16 for matrix products and convolutions"
-    return ""
-
-
-def _plugin_obstacle(standard: Backend, general: Obstacle | None) -> Obstacle | None:
-    if general:
-        return Obstacle("they need standard TensorRT and a GPU")
-    if not standard.has(PLUGINS):
-        return Obstacle("they need TensorRT 10.7 or later", "engines hold their native forms until you upgrade")
-    return _failure("register_plugins", standard)
-
-
-def _failure(function: str, backend: Backend, remedy: str = "") -> Obstacle | None:
+    if not found:
+        return Obstacle("ONNX Runtime is not installed", "pip install onnxruntime")
     try:
-        child.call(f"trtmend.engine.libraries:{function}", backend)
+        child.call(f"{__name__}:import_onnxruntime")
     except (UnavailableError, child.Crashed) as error:
-        return Obstacle(str(error), remedy)
+        remedy = "install another version of it, or verify on another machine with --backend, and use --no-verify here"
+        return Obstacle(f"ONNX Runtime cannot be imported: {error}", remedy)
     return None
+
+
+def import_onnxruntime() -> None:
+    """Child process, since that import is reported to crash on Jetson Orin."""
+    try:
+        import onnxruntime  # noqa: F401
+    except (ImportError, OSError) as error:
+        raise UnavailableError(str(error)) from None

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from trtmend.legality.backend import Backend
 from trtmend.results import Binding
+from trtmend.targets import Target
 
 ALSO_AN_OUTPUT = "__"  # the parser puts this before the name of an input that the model returns as well
 _TYPE_NAMES = {"FLOAT": "float32", "HALF": "float16", "BF16": "bfloat16", "FP8": "float8_e4m3fn"}
@@ -33,7 +33,7 @@ class BuildProfile:
 
 @dataclass(frozen=True, kw_only=True)
 class BuildJob:
-    backend: Backend
+    backend: Target
     model: Path
     engine: Path | None  # where to write it, if it is wanted
     parse_only: bool

@@ -7,19 +7,20 @@ import importlib
 from types import ModuleType
 from typing import Any
 
+from trtmend.engine.drivers import driver_of
 from trtmend.errors import UnavailableError
-from trtmend.legality.backend import BUILDS_WITHOUT_GPU, PLUGINS, Backend
+from trtmend.targets import Target, machines
 
 
-def load_tensorrt(backend: Backend, uses_plugins: bool = False) -> ModuleType:
+def load_tensorrt(backend: Target, uses_plugins: bool = False) -> ModuleType:
     """`uses_plugins` registers ours, where this back end takes any."""
+    driver = driver_of(backend)
     try:
-        trt = importlib.import_module(backend.module)
+        trt = importlib.import_module(driver.module)
     except (ImportError, OSError) as error:
         raise UnavailableError(f"{backend.title} cannot be loaded: {error}") from None
-    if not backend.has(BUILDS_WITHOUT_GPU):  # NVIDIA's own plugins, which TensorRT-RTX has built in
-        trt.init_libnvinfer_plugins(logger(trt), "")
-    if uses_plugins and backend.has(PLUGINS):
+    driver.start(trt, logger(trt))
+    if uses_plugins and backend.has(machines.PLUGIN_KERNELS):
         import trtmend_plugins
 
         try:
@@ -29,16 +30,16 @@ def load_tensorrt(backend: Backend, uses_plugins: bool = False) -> ModuleType:
     return trt
 
 
-def start_builder(backend: Backend) -> None:
+def start_builder(backend: Target) -> None:
     new_builder(load_tensorrt(backend))
 
 
-def register_plugins(backend: Backend) -> None:
+def register_plugins(backend: Target) -> None:
     load_tensorrt(backend, uses_plugins=True)
 
 
-def imported_version(backend: Backend) -> str:
-    return str(load_tensorrt(backend).__version__)
+def imported_version(backend: str) -> str:
+    return str(load_tensorrt(Target.named(backend)).__version__)
 
 
 @functools.cache

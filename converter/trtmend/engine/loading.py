@@ -12,25 +12,25 @@ from typing import Any
 import numpy as np
 
 from trtmend.engine import backends
+from trtmend.engine.drivers import DRIVERS
 from trtmend.engine.session import Session
 from trtmend.errors import UnavailableError, UsageError
-from trtmend.legality.backend import RTX, TENSORRT, Backend
-from trtmend.options import Options
 from trtmend.results import Binding
+from trtmend.targets import Target
 
-_RUNTIME_BY_FILE_START = {b"vtrt": RTX, b"ftrt": TENSORRT}
+_RUNTIME_BY_FILE_START = {driver.engine_mark: driver.product for driver in DRIVERS}
 _MANIFEST_VERSION = 1
 
 
 @dataclass(frozen=True)
-class Source:
+class EngineFiles:
     """An engine, or one for each value of a flag."""
 
     engines: dict[Any, Path | bytes] = field(repr=False)
     flag: str | None = None
 
     @classmethod
-    def of(cls, given: str | os.PathLike[str] | bytes) -> Source:
+    def of(cls, given: str | os.PathLike[str] | bytes) -> EngineFiles:
         if isinstance(given, bytes):
             return cls({None: given})
         path = Path(given).resolve()
@@ -40,15 +40,15 @@ class Source:
             return _from_manifest(manifest)
         return cls({None: path})
 
-    def runtime(self, asked: str) -> Backend:
+    def runtime(self, asked: str) -> Target:
         """The TensorRT that is to load it. Raises if this machine cannot run that."""
         makers = [_RUNTIME_BY_FILE_START.get(_read(engine, 4)) for engine in self.engines.values()]
-        backend = backends.choose(makers[0].name if makers[0] and asked == "auto" else asked)
+        backend = backends.choose(makers[0].name if makers[0] and asked == backends.AUTO else asked)
         if reason := backends.why_cannot_run(backend):
             raise UnavailableError(reason)
         return backend
 
-    def open(self, backend: Backend, specialised: bool = False) -> dict[Any, Session]:
+    def open(self, backend: Target, specialised: bool = False) -> dict[Any, Session]:
         return {
             value: Session(backend, _read(engine), _described(engine), specialised)
             for value, engine in self.engines.items()
@@ -58,7 +58,7 @@ class Source:
 class Engine:
     """Call it with the inputs, as a mapping or as keywords. It returns the outputs by name."""
 
-    def __init__(self, source: Source, backend: Backend) -> None:
+    def __init__(self, source: EngineFiles, backend: Target) -> None:
         self._flag, self._sessions = source.flag, source.open(backend)
         first = next(iter(self._sessions.values()))
         self.inputs: tuple[Binding, ...] = first.inputs
@@ -84,8 +84,8 @@ class Engine:
 
 def load(engine: str | os.PathLike[str] | bytes, backend: str = "auto") -> Engine:
     """`engine` is a file, the bytes of one, or the manifest that `split_on` writes."""
-    source = Source.of(engine)
-    return Engine(source, source.runtime(Options(backend=backend).backend))
+    source = EngineFiles.of(engine)
+    return Engine(source, source.runtime(backend))
 
 
 def is_engine(given: Any) -> bool:
@@ -114,7 +114,7 @@ def choose_session(
     return sessions[values[0]], {name: array for name, array in feed.items() if name != flag}
 
 
-def _from_manifest(path: Path) -> Source:
+def _from_manifest(path: Path) -> EngineFiles:
     try:
         manifest = json.loads(_read(path))
         if manifest["format"] != "trtmend-split" or not manifest["variants"]:
@@ -122,7 +122,7 @@ def _from_manifest(path: Path) -> Source:
         if manifest["version"] > _MANIFEST_VERSION:
             raise UsageError(f"'{path}' was written by a newer trtmend: upgrade to read it")
         files = {variant["value"]: path.parent / variant["file"] for variant in manifest["variants"]}
-        source = Source(dict(files), manifest["input"])
+        source = EngineFiles(dict(files), manifest["input"])
     except (ValueError, KeyError, TypeError):
         raise UsageError(f"'{path}' is not a manifest of --split-on") from None
     if any(file.suffix.lower().startswith(".onnx") for file in files.values()):

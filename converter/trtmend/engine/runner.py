@@ -13,9 +13,11 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from trtmend.engine import backends, libraries
+from trtmend.engine import libraries
+from trtmend.engine.device import find_driver
+from trtmend.engine.drivers import driver_of
 from trtmend.errors import UnavailableError, UsageError
-from trtmend.legality.backend import RTX, Backend
+from trtmend.targets import Target
 
 _RUNTIME_WHEELS = {13: "nvidia-cuda-runtime", 12: "nvidia-cuda-runtime-cu12"}
 
@@ -24,8 +26,8 @@ class CannotLoad(UsageError):
     """TensorRT refuses the engine on this machine."""
 
 
-def open_runner(backend: Backend, content: bytes, source: str, specialised: bool = False) -> tuple[ModuleType, Any]:
-    """`specialised` makes TensorRT-RTX wait for the kernels of each shape, where it would run slower ones meanwhile."""
+def open_runner(backend: Target, content: bytes, source: str, specialised: bool = False) -> tuple[ModuleType, Any]:
+    """`specialised` asks for the fastest kernels of each shape from the first run on, as a timing needs."""
     trt, hint = libraries.load_tensorrt(backend), ""
     try:
         libraries.load_tensorrt(backend, uses_plugins=True)
@@ -35,7 +37,7 @@ def open_runner(backend: Backend, content: bytes, source: str, specialised: bool
     from polygraphy.backend.trt import TrtRunner
 
     engine = libraries.new_runtime(trt).deserialize_cuda_engine(content)
-    settings = [_eager(trt, engine)] if engine is not None and specialised and backend.name == RTX.name else []
+    settings = [] if engine is None else driver_of(backend).context_settings(trt, engine, specialised)
     context = None if engine is None else engine.create_execution_context(*settings)
     if context is None:
         reason = next(iter(libraries.logger(trt).errors), "it is no engine, or is for another runtime or GPU")
@@ -53,23 +55,17 @@ def close_runner(runner: Any) -> None:
     runner.deactivate()
 
 
-def _eager(trt: ModuleType, engine: Any) -> Any:
-    config = engine.create_runtime_config()
-    config.dynamic_shapes_kernel_specialization_strategy = trt.DynamicShapesKernelSpecializationStrategy.EAGER
-    return config
-
-
-def _direct_polygraphy_to(backend: Backend) -> None:
+def _direct_polygraphy_to(backend: Target) -> None:
     """Each of Polygraphy's modules picks its TensorRT when it is first imported."""
     from polygraphy import config
     from polygraphy.datatype import tensorrt as data_types
 
-    is_rtx = backend.name == RTX.name
-    if is_rtx == config.USE_TENSORRT_RTX:
+    switch = driver_of(backend).polygraphy_switch
+    if switch == config.USE_TENSORRT_RTX:
         return
     if "polygraphy.backend.trt" in sys.modules:
         raise UsageError(f"this engine needs {backend.title}, and Polygraphy already uses the other in this process")
-    config.USE_TENSORRT_RTX = is_rtx
+    config.USE_TENSORRT_RTX = switch
     importlib.reload(data_types)
 
 
@@ -101,7 +97,7 @@ def _runtime_folders() -> list[str]:
     """Of the newest wheel that the driver runs. Without one, Polygraphy finds the system's toolkit."""
     for cuda, wheel in _RUNTIME_WHEELS.items():
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-            if (cuda,) <= backends.find_driver().cuda:
+            if (cuda,) <= find_driver().cuda:
                 files = importlib.metadata.files(wheel) or []
                 return [str(Path(f.locate()).parent) for f in files if f.name.startswith(("libcudart.so", "cudart64"))]
     return []

@@ -10,15 +10,15 @@ from typing import Any
 from trtmend.engine import child
 from trtmend.engine.runner import CannotLoad
 from trtmend.errors import ConversionError, UsageError
-from trtmend.legality.backend import Backend
 from trtmend.model.types import Feed
+from trtmend.targets import Target
 
 __all__ = ["CannotLoad", "opened", "run_feeds"]
 _SERVER = "trtmend.engine.runtime"
 
 
 class RemoteEngine:
-    def __init__(self, worker: child.Worker, backend: Backend, engine: Path, specialised: bool) -> None:
+    def __init__(self, worker: child.Worker, backend: Target, engine: Path, specialised: bool) -> None:
         self._worker = worker
         self.input_names: list[str] = worker.call(f"{_SERVER}:load", backend, engine.resolve(), specialised)
 
@@ -34,7 +34,7 @@ class RemoteEngine:
 
 
 @contextlib.contextmanager
-def opened(backend: Backend, engine: Path, specialised: bool = False) -> Iterator[RemoteEngine]:
+def opened(backend: Target, engine: Path, specialised: bool = False) -> Iterator[RemoteEngine]:
     try:
         with child.borrowed() as worker:
             yield RemoteEngine(worker, backend, engine, specialised)
@@ -42,7 +42,7 @@ def opened(backend: Backend, engine: Path, specialised: bool = False) -> Iterato
         raise ConversionError(f"the engine crashed: {crash}") from None
 
 
-def run_feeds(backend: Backend, engine: Path, feeds: list[Feed]) -> list[Feed | str]:
+def run_feeds(backend: Target, engine: Path, feeds: list[Feed]) -> list[Feed | str]:
     """The outputs for each feed of the original model, or why there are none. Raises CannotLoad or `child.Crashed`."""
     results: list[Feed | str] = []
     with child.borrowed() as worker:

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from trtmend.engine import timing
-from trtmend.engine.loading import Source, choose_session
+from trtmend.engine.loading import EngineFiles, choose_session
 from trtmend.engine.session import Session
 from trtmend.errors import UsageError
-from trtmend.legality.backend import Backend
+from trtmend.targets import Target
 
 if TYPE_CHECKING:  # ONNX is slow to import
     from trtmend.model.types import Feed
@@ -20,10 +20,10 @@ _sessions: dict[Any, Session] = {}
 _flag: str | None = None
 
 
-def load(backend: Backend, engine: Path, specialised: bool) -> list[str]:
+def load(backend: Target, engine: Path, specialised: bool) -> list[str]:
     """The names of its inputs."""
     global _sessions, _flag
-    source = Source.of(engine)
+    source = EngineFiles.of(engine)
     _sessions, _flag = source.open(backend, specialised), source.flag
     return [*next(iter(_sessions.values())).by_model_name, *([_flag] if _flag else [])]
 

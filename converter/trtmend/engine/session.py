@@ -14,12 +14,12 @@ from trtmend.engine import arrays, fitting, label, libraries
 from trtmend.engine.jobs import ALSO_AN_OUTPUT
 from trtmend.engine.runner import close_runner, cuda_runtime, current_gpu, open_runner
 from trtmend.errors import UsageError
-from trtmend.legality.backend import Backend
 from trtmend.results import Binding
+from trtmend.targets import Target
 
 
 class Session:
-    def __init__(self, backend: Backend, content: bytes, source: str, specialised: bool = False) -> None:
+    def __init__(self, backend: Target, content: bytes, source: str, specialised: bool = False) -> None:
         trt, self.runner = open_runner(backend, content, source, specialised)
         self.close = weakref.finalize(self, close_runner, self.runner)
         self.inputs, self.outputs = fitting.read_bindings(trt, self.runner.engine)

@@ -1,4 +1,4 @@
-"""Valid forms on which the builder of TensorRT-RTX 1.7 fails with an internal error."""
+"""Valid forms on which a builder fails with an internal error."""
 
 from __future__ import annotations
 
@@ -6,25 +6,24 @@ from collections.abc import Iterator
 
 from trtmend.analysis import resize
 from trtmend.analysis.data_sizes import has_size_from_data
-from trtmend.legality.backend import ALWAYS, Feature
 from trtmend.legality.problem import Code, Context, Problem
 from trtmend.model.graph import Node, Tensor
+from trtmend.targets import control, forms
 
 SCALAR_BIAS = Code("scalar-bias")
 RESIZE_AFTER_DATA_SIZE = Code("resize-after-data-size")
 
-_OWN_BUILDER = Feature(rtx=ALWAYS)
-
 
 def problems(node: Node, context: Context) -> Iterator[Problem]:
-    if not context.backend.has(_OWN_BUILDER):
-        return
-    if node.op in ("Add", "Sub") and scalar_bias(node):
-        cause = "TensorRT-RTX fails when it merges one number into the bias of a 1-D Conv"
-        yield Problem(SCALAR_BIAS, cause, "Add the number to the Conv's bias.", standard_accepts=True)
-    elif node.op in resize.OPS and has_size_from_data(node.inputs[0]):
-        cause = "TensorRT-RTX may fail on a Resize of a tensor whose size is computed from data"
-        yield Problem(RESIZE_AFTER_DATA_SIZE, cause, "Use standard TensorRT.", standard_accepts=True)
+    backend = context.backend
+    if node.op in ("Add", "Sub") and not backend.has(forms.SCALAR_BIAS) and scalar_bias(node):
+        cause = f"{backend.title} fails when it merges one number into the bias of a 1-D Conv"
+        yield Problem(SCALAR_BIAS, cause, "Add the number to the Conv's bias.", lacks=forms.SCALAR_BIAS)
+    elif (
+        node.op in resize.OPS and not backend.has(control.RESIZE_AFTER_DATA_SIZE) and has_size_from_data(node.inputs[0])
+    ):
+        cause = f"{backend.title} may fail on a Resize of a tensor whose size is computed from data"
+        yield Problem(RESIZE_AFTER_DATA_SIZE, cause, "Use standard TensorRT.", lacks=control.RESIZE_AFTER_DATA_SIZE)
 
 
 def scalar_bias(node: Node) -> tuple[Tensor, Tensor] | None:

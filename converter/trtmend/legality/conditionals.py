@@ -9,12 +9,12 @@ from trtmend.analysis.demands import Requirement
 from trtmend.analysis.ranges import value_at
 from trtmend.analysis.requirements import requirements
 from trtmend.analysis.traits import Trait, has
-from trtmend.legality.backend import ALWAYS, Feature
 from trtmend.legality.problem import Code, Context, Problem
 from trtmend.legality.shape_operands import decides_a_shape
 from trtmend.model import dims, types
 from trtmend.model.graph import Graph, Node, Tensor, walk
 from trtmend.model.marks import Mark
+from trtmend.targets.control import BRANCHES_OF_ANY_DYNAMIC_SHAPE, BRANCHES_OF_TWO_SHAPES
 
 BRANCH_SHAPE = Code("branch-shape")
 IF_SEQUENCE = Code("if-sequence")
@@ -31,8 +31,6 @@ IF_BESIDE_LOOP = Code("if-beside-loop")
 
 FITTED = Mark("its operands have sizes that it accepts, also when its branch is not taken")
 
-BRANCHES_OF_TWO_SHAPES = Feature(tensorrt=(10, 11), rtx=ALWAYS)
-BRANCHES_OF_ANY_DYNAMIC_SHAPE = Feature(tensorrt=ALWAYS)
 _BESIDE_LOOP_MESSAGES = (
     "Expect the graph has single block",
     "only allowed in the top-level scope",
@@ -66,7 +64,8 @@ def problems(node: Node, context: Context) -> Iterator[Problem]:
     if is_limited and any(shares_and_differs(*pair) for pair in pairs):
         yield Problem(IF_AXES, "the branches differ in one axis and share a dynamic one", advice)
     if not context.backend.has(BRANCHES_OF_TWO_SHAPES) and any(has_runtime_shape(tensor) for tensor in node.outputs):
-        yield Problem(IF_SHAPES, "before 10.11, standard TensorRT needs both branches to return one shape", advice)
+        cause = f"{context.backend.lacking(BRANCHES_OF_TWO_SHAPES)} needs both branches to return one shape"
+        yield Problem(IF_SHAPES, cause, advice)
     if any(tensor.dtype in (types.INT32, types.INT64) and decides_a_shape(tensor) for tensor in node.outputs):
         yield Problem(
             IF_AS_SHAPE, "TensorRT cannot use what an If returns as a shape", how_to_decide(node, "it is a Where")
@@ -81,7 +80,7 @@ def if_beside_loop(graph: Graph, message: str) -> tuple[Node, Problem] | None:
     node = next(choices, None)
     if node is None or not any(sign in message for sign in _BESIDE_LOOP_MESSAGES):
         return None
-    cause = "its branches differ in size, which TensorRT-RTX cannot build beside a Loop, Scan or recurrent layer"
+    cause = "its branches differ in size, which this TensorRT cannot build beside a Loop, Scan or recurrent layer"
     return node, Problem(IF_BESIDE_LOOP, cause, how_to_decide(node))
 
 

@@ -17,11 +17,11 @@ from trtmend.analysis.loops import (
 )
 from trtmend.analysis.traits import Trait, has, shape_operands
 from trtmend.analysis.values import single_element
-from trtmend.legality.backend import DATA_SIZED_LAYERS
 from trtmend.legality.problem import Code, Context, Problem
 from trtmend.model import dims
 from trtmend.model.graph import Node, Tensor
 from trtmend.model.marks import Mark
+from trtmend.targets.control import SIZES_BY_ITERATION, SIZES_FROM_ANY_VALUE
 
 SEQUENCE = Code("sequence")
 LOOP_SHAPE = Code("loop-shape")
@@ -41,14 +41,16 @@ def problems(node: Node, context: Context) -> Iterator[Problem]:
     if has(node, Trait.SEQUENCE) or (node.op in ("Loop", "Identity") and any(t.is_sequence for t in node.inputs)):
         yield Problem(SEQUENCE, "TensorRT has no sequences", "Keep the items in one tensor instead of a list.")
     elif node.op == "Loop" and (culprit := _sized_by_iteration(node, context)):
-        cause = f"TensorRT-RTX cannot let a size follow the iterations, as {culprit.op} '{culprit.origin.name}' does"
+        title = context.backend.title
+        cause = f"{title} cannot let a size follow the iterations, as {culprit.op} '{culprit.origin.name}' does"
         advice = "Index with Gather in place of that, or give the Loop a small, fixed trip count."
-        yield Problem(LOOP_SIZE, cause, advice, standard_accepts=True)
+        yield Problem(LOOP_SIZE, cause, advice, lacks=SIZES_BY_ITERATION)
     elif node.op == "Loop" and _carries_a_changing_shape(node, context):
         cause = "a tensor that the Loop carries changes shape between iterations"
         yield Problem(LOOP_SHAPE, cause, _how_to_bound(node))
     elif node.op == "Slice" and _is_window(node, context):
-        yield Problem(LOOP_WINDOW, "TensorRT-RTX cannot move a Slice with the counter of a Loop", standard_accepts=True)
+        cause = f"{context.backend.title} cannot move a Slice with the counter of a Loop"
+        yield Problem(LOOP_WINDOW, cause, lacks=SIZES_BY_ITERATION)
     elif node.op == "Loop":
         yield from _condition_problems(node)
         yield from _trip_problems(node, context)
@@ -61,7 +63,7 @@ def problems(node: Node, context: Context) -> Iterator[Problem]:
 
 def _is_window(node: Node, context: Context) -> bool:
     loops = [outer for outer in context.enclosing if outer.kind == "Loop"]
-    if not loops or context.backend.has(DATA_SIZED_LAYERS) or all(x.is_constant for x in shape_operands(node)):
+    if not loops or context.backend.has(SIZES_BY_ITERATION) or all(x.is_constant for x in shape_operands(node)):
         return False
     return node.inputs[1] in varying_tensors(loops[-1].bodies["body"]) and bool(
         window_of(node, loops[-1], context.ranges)
@@ -69,7 +71,7 @@ def _is_window(node: Node, context: Context) -> bool:
 
 
 def _sized_by_iteration(loop: Node, context: Context) -> Node | None:
-    if context.backend.has(DATA_SIZED_LAYERS):
+    if context.backend.has(SIZES_BY_ITERATION):
         return None
     body = loop.bodies["body"]
     varying = varying_tensors(body)
@@ -142,7 +144,7 @@ def _trip_problems(node: Node, context: Context) -> Iterator[Problem]:
 
 def can_assume_a_limit(context: Context) -> bool:
     """Only there do the rules for sizes from data make an excess show in the outputs."""
-    return not context.enclosing and not context.backend.has(DATA_SIZED_LAYERS)
+    return not context.enclosing and not context.backend.has(SIZES_FROM_ANY_VALUE)
 
 
 def _may_be_no_count(node: Node, context: Context) -> bool:

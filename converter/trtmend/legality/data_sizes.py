@@ -10,13 +10,13 @@ from trtmend.analysis.data_sizes import is_beyond_size_arithmetic, is_fence, is_
 from trtmend.analysis.extents import MAX_BOUND, Extents
 from trtmend.analysis.traits import Trait, has
 from trtmend.errors import UsageError
-from trtmend.legality.backend import DATA_SIZED_LAYERS
-from trtmend.legality.conditionals import BRANCHES_OF_TWO_SHAPES
 from trtmend.legality.problem import MISSING_OPERATOR, Code, Context, Problem
 from trtmend.model import dims, types
 from trtmend.model.dims import Dim
 from trtmend.model.graph import Node, Tensor, walk
 from trtmend.options import EVERY, by_name
+from trtmend.targets import operators, readings
+from trtmend.targets.control import BRANCHES_OF_TWO_SHAPES, SIZES_FROM_ANY_VALUE, SIZES_IN_BODIES
 
 SHAPE_FROM_INPUT = Code("shape-from-input")
 SHAPE_FROM_DATA = Code("shape-from-data")
@@ -26,22 +26,23 @@ NMS_THRESHOLD = Code("nms-threshold")
 NMS_SELECTION = Code("nms-selection")
 
 GROWING = ("Range", "Expand", "Tile", "ConstantOfShape", "Pad", *resize.OPS)  # no operand limits their result
-MAX_NATIVE_CANDIDATES = 5000  # TensorRT's NMS layer looks at no more
 
-_ONLY_IN_STANDARD = ("NonZero", "NonMaxSuppression", "RoiAlign", "DeformConv")
+_OF_DETECTORS = ("NonZero", "NonMaxSuppression", "RoiAlign", "DeformConv")
 
 
 def problems(node: Node, context: Context) -> Iterator[Problem]:
+    backend = context.backend
     if node.op in ("Compress", "Unique", "MaxRoiPool"):
         yield Problem(MISSING_OPERATOR, f"TensorRT has no {node.op}", "Compute it outside the engine.")
-    elif node.op in _ONLY_IN_STANDARD and _lacks_the_layers(context):
+    elif node.op in _OF_DETECTORS and not backend.parses(node.op):
         advice = "Use standard TensorRT, or cut the model before this operator."
-        yield Problem(MISSING_OPERATOR, f"{context.backend.title} has no {node.op}", advice, standard_accepts=True)
+        lacks = operators.IN_SOME_PARSERS[node.op]
+        yield Problem(MISSING_OPERATOR, f"{backend.title} has no {node.op}", advice, lacks=lacks)
     elif node.op == "NonMaxSuppression":
         yield from _native_suppression_problems(node, context)
     elif node.bodies:
         yield from _body_problems(node, context)
-    elif (roots := sizing_data(node)) and not (_lacks_the_layers(context) and context.enclosing):
+    elif (roots := sizing_data(node)) and (backend.has(SIZES_IN_BODIES) or not context.enclosing):
         yield from _operand_problems(node, roots, context)
 
 
@@ -85,11 +86,12 @@ def _body_problems(node: Node, context: Context) -> Iterator[Problem]:
         if inner.op in GROWING and any(root.is_input or root.producer in repeated for root in sizing_data(inner))
     ]
     takes_shapes = context.backend.has(BRANCHES_OF_TWO_SHAPES) or not any(map(has_runtime_shape, node.outputs))
-    if on_any_backend or _lacks_the_layers(context) or (node.op == "If" and not takes_shapes):
+    if on_any_backend or not context.backend.has(SIZES_IN_BODIES) or (node.op == "If" and not takes_shapes):
         inner, title = (on_any_backend or sized)[0], context.backend.title
         cause = f"{title} cannot compute a size from data inside it, as {inner.op} '{inner.origin.name}' does"
         advice = f"Compute that before or after the {node.op}."
-        yield Problem(SIZE_IN_BODY, cause, advice, standard_accepts=_lacks_the_layers(context) and not on_any_backend)
+        is_own_limit = not on_any_backend and not context.backend.has(SIZES_IN_BODIES)
+        yield Problem(SIZE_IN_BODY, cause, advice, lacks=SIZES_IN_BODIES if is_own_limit else None)
 
 
 def _is_computed_value(tensor: Tensor) -> bool:
@@ -97,42 +99,36 @@ def _is_computed_value(tensor: Tensor) -> bool:
 
 
 def _operand_problems(node: Node, roots: list[Tensor], context: Context) -> Iterator[Problem]:
-    unseen = open_axes(node)
+    unseen, needs_bounds = open_axes(node), not context.backend.has(SIZES_FROM_ANY_VALUE)
     lacks_bound = any(proved_bound(node, axis) is None for axis in unseen) and not assumed_bound(node, context)
     give_bound = f"--max-length N, where N is the greatest length of '{size_name(node)}' that you need"
     inputs = [source for root in roots for source in deciding_inputs(root)]
-    if any(root.is_input for root in roots) or (
-        lacks_bound and all(map(is_short, inputs)) and _lacks_the_layers(context)
-    ):
+    if any(root.is_input for root in roots) or (lacks_bound and all(map(is_short, inputs)) and needs_bounds):
         source = next((root for root in roots if root.is_input), inputs[0])
         cause = f"the size of the result depends on the value of the {types.name(source.dtype)} input '{source.name}'"
         advice = f"Fix it with --set {source.name}=VALUE, or give the model the sizes as an int64 input"
         yield Problem(SHAPE_FROM_INPUT, cause, f"{advice}, or give {give_bound}." if lacks_bound else f"{advice}.")
-    elif not _lacks_the_layers(context):
+    elif not needs_bounds:
         return
     elif lacks_bound:
         cause = "the size of the result is computed from data, and nothing in the model bounds it"
-        yield Problem(UNBOUNDED_SIZE, cause, f"Give {give_bound}.", standard_accepts=True)
+        yield Problem(UNBOUNDED_SIZE, cause, f"Give {give_bound}.", lacks=SIZES_FROM_ANY_VALUE)
     elif unseen or node.op in resize.OPS or (context.cautious and not all(map(is_fence, roots))):
-        cause = "the size of the result is computed from data, in a form that TensorRT-RTX may fail on"
+        cause = f"the size of the result is computed from data, in a form that {context.backend.title} may fail on"
         advice = "Use standard TensorRT, or cut the model here and pass the size to the second part."
-        yield Problem(SHAPE_FROM_DATA, cause, advice, standard_accepts=True)
-
-
-def _lacks_the_layers(context: Context) -> bool:
-    return not context.backend.has(DATA_SIZED_LAYERS)
+        yield Problem(SHAPE_FROM_DATA, cause, advice, lacks=SIZES_FROM_ANY_VALUE)
 
 
 def _native_suppression_problems(node: Node, context: Context) -> Iterator[Problem]:
-    shape = node.inputs[1].shape
+    shape, backend, most = node.inputs[1].shape, context.backend, readings.MAX_NMS_CANDIDATES
     if shape is None or len(shape) != 3:
         return
-    if not context.ranges.equal(shape[1], 1):
+    if not backend.has(readings.NMS_ORDER) and not context.ranges.equal(shape[1], 1):
         cause = "TensorRT's NMS layer orders its picks by score across the classes, and ONNX class by class"
         yield Problem(NMS_SELECTION, cause, miscomputes=True)
-    elif not context.ranges.at_least(MAX_NATIVE_CANDIDATES, shape[2]):
-        cause = f"TensorRT's NMS layer drops all but the best {MAX_NATIVE_CANDIDATES} boxes, and there may be more"
+    elif not backend.has(readings.MANY_NMS_CANDIDATES) and not context.ranges.at_least(most, shape[2]):
+        cause = f"TensorRT's NMS layer drops all but the best {most} boxes, and there may be more"
         yield Problem(NMS_SELECTION, cause, miscomputes=True)
-    elif node.input(4) is None:
+    elif not backend.has(readings.NMS_WITHOUT_THRESHOLD) and node.input(4) is None:
         cause = "without a score threshold, TensorRT's NMS layer drops the boxes whose score is not above 0"
         yield Problem(NMS_THRESHOLD, cause, miscomputes=True)

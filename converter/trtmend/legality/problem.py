@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from trtmend.analysis.ranges import Ranges
-from trtmend.legality.backend import Backend
 from trtmend.model.graph import Node
 from trtmend.options import Options
+from trtmend.targets import Fact, Target
 
 CODES: dict[str, Code] = {}
 
@@ -34,13 +34,17 @@ class Problem:
     cause: str
     advice: str = ""  # what the user can do, if no rule helps
     miscomputes: bool = False  # it builds, so that a successful build does not clear it
-    standard_accepts: bool = False  # by its documentation, standard TensorRT has no such limit
+    lacks: Fact | None = None  # what a target without this problem can do
     passes_through: bool = False  # no blocker: the node is kept unjudged if no rule takes it
+
+    @property
+    def standard_accepts(self) -> bool:
+        return self.lacks is not None and self.lacks.holds_for_standard
 
 
 @dataclass(frozen=True)
 class Context:
-    backend: Backend
+    backend: Target
     ranges: Ranges
     source_opset: int  # of the user's model
     opset: int  # of the result

@@ -9,29 +9,30 @@ import numpy as np
 
 from trtmend.analysis.quantised import SUB_BYTE, is_fixed, values_of
 from trtmend.analysis.traits import Trait, has, kinds_with
-from trtmend.legality.backend import ALWAYS, Backend, Feature
 from trtmend.legality.problem import MISSING_OPERATOR, Code, Context, Problem
 from trtmend.model import types
 from trtmend.model.graph import Node, Tensor
 from trtmend.model.marks import BRIDGE
+from trtmend.targets import Fact, Target, quantised
 
 QUANTISED_FORM = Code("quantised-form")
 QUANTISED_OPERAND = Code("quantised-operand")
 QUANTISED_IN_BRANCH = Code("quantised-in-branch")
 
-INT8_BLOCKS = Feature(rtx=ALWAYS)
-ANY_INT4_SCALE = Feature(rtx=ALWAYS)
 
 MOVERS = kinds_with(Trait.MOVES) | {"MaxPool"}
 _LINEAR = ("QuantizeLinear", "DequantizeLinear")
-_NATIVE_TYPES = (types.INT8, types.INT4, types.from_name("float8e4m3fn"), types.from_name("float4e2m1"))
+_FLOAT4 = types.from_name("float4e2m1")
+_NATIVE_TYPES = (types.INT8, types.INT4, types.from_name("float8e4m3fn"), _FLOAT4)
 _ADVICE = "Convert the float model instead."
 
 
 def problems(node: Node, context: Context) -> Iterator[Problem]:
     if node.kind in _LINEAR:
         dtype = _quantised_type(node)
-        cause = _wrong_type(node, dtype) or _wrong_zero(node) or _wrong_scale(node, dtype, context.backend)
+        cause = (
+            _wrong_type(node, dtype, context.backend) or _wrong_zero(node) or _wrong_scale(node, dtype, context.backend)
+        )
         if cause:
             yield Problem(QUANTISED_FORM, cause, _ADVICE, miscomputes=node.op == _LINEAR[0] and dtype == types.UINT8)
         elif node.inputs[0].shape == ():
@@ -64,8 +65,21 @@ def dequantisers_of_shared_weights(conditional: Node) -> list[Node]:
     return found
 
 
-def takes_scale(scale: np.ndarray, dtype: int, backend: Backend) -> bool:
-    return (dtype == types.INT4 and backend.has(ANY_INT4_SCALE)) or bool(np.all(scale > 0))
+def takes_scale(scale: np.ndarray, dtype: int, backend: Target) -> bool:
+    return (dtype == types.INT4 and backend.has(quantised.ANY_INT4_SCALE)) or bool(np.all(scale > 0))
+
+
+def takes_block(block: int, dtype: int, backend: Target) -> bool:
+    return dtype != types.INT4 or block in quantised.INT4_BLOCKS or backend.has(quantised.ANY_INT4_BLOCK)
+
+
+def has_odd_rows(x: Tensor, backend: Target) -> bool:
+    """Such that it cannot be int4."""
+    return not backend.has(quantised.ODD_INT4_ROWS) and (x.static_shape or (0,))[-1] % 2 == 1
+
+
+def dequantised_type_fact(node: Node) -> Fact:
+    return quantised.DEQUANTISED_TYPE_BESIDE_ZERO if node.input(2) else quantised.DEQUANTISED_TYPE
 
 
 def _quantised_type(node: Node) -> int:
@@ -75,12 +89,17 @@ def _quantised_type(node: Node) -> int:
     return zero.dtype if zero else node.attrs.get("output_dtype") or types.UINT8
 
 
-def _wrong_type(node: Node, dtype: int) -> str | None:
+def _wrong_type(node: Node, dtype: int, backend: Target) -> str | None:
     x = node.inputs[0]
     if dtype == types.UNKNOWN:
         return None
     if dtype not in _NATIVE_TYPES:
         return f"TensorRT's {node.op} has no {types.name(dtype)}"
+    if dtype == _FLOAT4 and not backend.has(quantised.FLOAT4):
+        return f"{backend.lacking(quantised.FLOAT4)} has no {types.name(dtype)}"
+    is_retyped = node.op == "DequantizeLinear" and node.outputs[0].dtype != node.inputs[1].dtype
+    if is_retyped and not backend.has(dequantised_type_fact(node)):
+        return f"{backend} dequantises it only to the type of the scales"
     if x.dtype == types.INT32:
         return "TensorRT quantises only floats"
     if dtype != types.INT4:
@@ -89,6 +108,8 @@ def _wrong_type(node: Node, dtype: int) -> str | None:
         return "TensorRT takes int4 only from a constant or a symmetric QuantizeLinear"
     if math.prod(x.static_shape or [0]) % 2:
         return "TensorRT has no int4 tensor with an odd number of elements"
+    if has_odd_rows(x, backend):
+        return f"{backend.lacking(quantised.ODD_INT4_ROWS)} has no int4 tensor whose last axis is odd"
     if x.stored and not node.attrs.get("block_size") and meets_int8(node.outputs[0]):
         return "TensorRT cannot fuse int4 weights with int8 quantisation"
     return None
@@ -117,17 +138,23 @@ def _wrong_zero(node: Node) -> str | None:
     return "TensorRT needs a zero point of 0" if zero.stored.array.astype(np.float32).any() else None
 
 
-def _wrong_scale(node: Node, dtype: int, backend: Backend) -> str | None:
+def _wrong_scale(node: Node, dtype: int, backend: Target) -> str | None:
     x, scale = node.inputs[:2]
     values = values_of(scale) if scale.dtype in types.FLOATS else None
     if values is not None and not takes_scale(values, dtype, backend):
         return "TensorRT needs positive scales"
+    if scale.sources and not backend.has(quantised.RUN_TIME_SCALES):
+        return f"{backend.lacking(quantised.RUN_TIME_SCALES)} needs its scales when it builds"
     if scale.shape and scale.static_shape is None:
         return "TensorRT needs a fixed number of scales"
     if not node.attrs.get("block_size") or not x.rank:
         return None
-    if dtype == types.INT8 and not backend.has(INT8_BLOCKS):
+    if dtype == types.INT8 and not backend.has(quantised.INT8_BLOCKS):
         return f"{backend.title} has no int8 in blocks"
+    if not takes_block(node.attrs["block_size"], dtype, backend):
+        return f"{backend.title} documents int4 only in blocks of 64 and 128"
+    if (x.rank > 2 or dtype not in (types.INT4, _FLOAT4)) and not backend.has(quantised.BLOCKS_OF_ANY_TENSOR):
+        return f"{backend.lacking(quantised.BLOCKS_OF_ANY_TENSOR)} has blocks only in a matrix of a 4-bit type"
     is_degenerate = x.rank == 1 or scale.shape == x.shape or math.prod(scale.static_shape or [0]) == 1
     if is_degenerate or node.attrs.get("axis", 1) % x.rank < x.rank - 2:
         return "TensorRT needs several blocks of several elements, along one of the last two axes of a matrix"

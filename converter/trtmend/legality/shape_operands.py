@@ -6,17 +6,16 @@ from collections.abc import Iterator
 
 from trtmend.analysis.traits import ELEMENTWISE, Trait, kinds_with, shape_operands
 from trtmend.analysis.values import elements_of, is_given
-from trtmend.legality.backend import ALWAYS, Feature
 from trtmend.legality.problem import Code, Context, Problem
 from trtmend.model import dims
 from trtmend.model.graph import Node, Tensor
+from trtmend.targets.forms import TARGETS_OF_ANY_LENGTH
 
 EXPAND_MINUS_ONE = Code("expand-minus-one")
 TARGET_LENGTH = Code("target-length")
 SQUEEZE_AXES = Code("squeeze-axes")
 SLICE_AXES = Code("slice-axes")
 
-TARGETS_OF_ANY_LENGTH = Feature(rtx=ALWAYS)  # that does not exceed the rank of the data
 _SHAPE_ARITHMETIC = ELEMENTWISE | kinds_with(Trait.KEEPS_VALUES) & kinds_with(Trait.MOVES)
 
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from trtmend.analysis.traits import Trait, has
-from trtmend.legality.backend import ALWAYS, Feature
 from trtmend.legality.problem import Code, Context, Problem
 from trtmend.model import types
 from trtmend.model.graph import Node, Tensor
 from trtmend.model.marks import BRIDGE
+from trtmend.targets.forms import MAX_RANK, UINT8_TO_ANY_TYPE
 
 DOUBLE = Code("double")
 NARROW_TYPE = Code("narrow-type")
@@ -18,18 +18,7 @@ INT8_OPERAND = Code("int8-operand")
 FLOAT8_CAST = Code("float8-cast")
 
 FLOAT8 = frozenset(map(types.from_name, ("float8e4m3fn", "float8e4m3fnuz", "float8e5m2", "float8e5m2fnuz")))
-MAX_RANK = 8
 _DOUBLE_ADVICE = "Compute it in integers or in float in the model."
-UINT8_TO_ANY_TYPE = Feature(rtx=ALWAYS)
-
-# Operators that ONNX allows in these types, and that TensorRT-RTX 1.7 does not build in them.
-LACKING_IN = {
-    types.FLOAT16: ("Celu", "MeanVarianceNormalization"),
-    types.BFLOAT16: (
-        "Celu", "ConvTranspose", "GlobalLpPool", "GRU", "HardSwish", "LpNormalization", "LpPool",
-        "MeanVarianceNormalization", "Mish",
-    ),
-}  # fmt: skip
 
 
 def problems(node: Node, context: Context) -> Iterator[Problem]:
@@ -79,7 +68,7 @@ def _is_allowed(node: Node, tensor: Tensor, context: Context) -> bool:
     source, result = node.inputs[0], node.outputs[0]
     if tensor is source and source.is_constant:
         return result.dtype != types.UINT8
-    # uint8 may only enter and leave a network; standard TensorRT converts it to and from floats alone.
+    # uint8 may only enter and leave a network; some targets convert it to and from floats alone.
     other = result if tensor is source else source
     converts = (
         context.backend.has(UINT8_TO_ANY_TYPE) or node.op != "Cast" or other.dtype in (types.FLOAT, types.FLOAT16)

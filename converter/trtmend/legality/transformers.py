@@ -6,31 +6,32 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from trtmend.legality.backend import ALWAYS, Feature
 from trtmend.legality.problem import MISSING_OPERATOR, Code, Context, Problem
 from trtmend.model import types
 from trtmend.model.graph import Node, Tensor
+from trtmend.targets import operators
 
 ATTENTION = Code("attention")
 CACHE_UPDATE = Code("cache-update")
 ROTARY_TABLES = Code("rotary-tables")
 NORMALISATION = Code("normalisation")
 
-ATTENTION_LAYER = Feature(tensorrt=(10, 14), rtx=ALWAYS)
-_DECODER_LAYERS = Feature(tensorrt=(10, 15), rtx=ALWAYS)
-_NEEDS = {
-    "Attention": ATTENTION_LAYER,
-    **dict.fromkeys(("RotaryEmbedding", "RMSNormalization", "TensorScatter"), _DECODER_LAYERS),
-    "Swish": Feature(rtx=ALWAYS),
-    **dict.fromkeys(("LinearAttention", "CausalConvWithState"), Feature()),
-}
+_FUSED = (
+    "Attention",
+    "RotaryEmbedding",
+    "RMSNormalization",
+    "TensorScatter",
+    "Swish",
+    "LinearAttention",
+    "CausalConvWithState",
+)
 FUSED_HEAD_SIZES = range(16, 257, 8)
 
 _EXPORT_SPELT_OUT = "Export the model with opset 22 or lower, in which exporters spell it out."
 
 
 def problems(node: Node, context: Context) -> Iterator[Problem]:
-    if node.kind in _NEEDS and not context.backend.has(_NEEDS[node.kind]):
+    if node.kind in _FUSED and not context.backend.parses(node.kind):
         yield Problem(MISSING_OPERATOR, f"{context.backend.title} has no layer for {node.op}", _EXPORT_SPELT_OUT)
     elif node.kind in _CHECKS:
         yield from _CHECKS[node.kind](node, context)
@@ -38,7 +39,7 @@ def problems(node: Node, context: Context) -> Iterator[Problem]:
 
 def why_no_fused_kernel(dtype: int, heads: object, key_size: object, value_size: object, context: Context) -> str:
     """Empty if TensorRT's attention layer takes heads of this type, number and size."""
-    if not context.backend.has(ATTENTION_LAYER):
+    if not context.backend.has(operators.ATTENTION):
         return f"{context.backend.title} has no attention layer"
     if dtype not in (types.FLOAT16, types.BFLOAT16):
         return f"TensorRT's attention layer takes float16 and bfloat16, not {types.name(dtype)}"

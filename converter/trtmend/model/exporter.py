@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from typing import Any
 
 import onnx
@@ -30,6 +31,43 @@ class _Names:
         return name
 
 
+def _interface_names(graph: Graph) -> tuple[_Names, dict[Tensor, str]]:
+    """The names that are taken, and the tensors that must have them."""
+    names = {tensor: tensor.name for tensor in graph.inputs}
+    for tensor, info in zip(graph.outputs, graph.declared_outputs, strict=True):
+        if tensor.producer is not None:
+            names.setdefault(tensor, info.name)
+    return _Names([tensor.name for tensor in graph.inputs] + [info.name for info in graph.declared_outputs]), names
+
+
+def settle_names(graph: Graph) -> None:
+    """Gives each node and tensor the name that it will be exported under, so that a runtime's results can be traced."""
+    (taken, names), node_names = _interface_names(graph), _Names()
+    for node in graph.walk():
+        node.name = node.name and node_names.claim(node.name)
+        inner = (tensor for body in node.bodies.values() for tensor in body.inputs)
+        for tensor in (*node.inputs, *node.outputs, *inner):
+            if tensor.name and tensor not in names:
+                names[tensor] = taken.claim(tensor.name)
+    for tensor, name in names.items():
+        tensor.name = name
+
+
+@dataclass(frozen=True)
+class Cover:
+    """All of a model but its graph. `finish` adds to an export what depends on the graph."""
+
+    template: Model
+    opset: int
+    finish: Callable[[Graph, onnx.ModelProto], None] | None = None
+
+    def around(self, graph: Graph) -> Export:
+        export = Export(graph, self.template, self.opset)
+        if self.finish:
+            self.finish(graph, export.model.proto)
+        return export
+
+
 class Export:
     """`model` is the result. `nodes` finds the graph's node from the name of an exported node or of its output."""
 
@@ -44,12 +82,7 @@ class Export:
                 proto.ir_version = max(proto.ir_version, helper.find_min_ir_version_for([entry]))
         if not any(entry.domain in STANDARD_DOMAINS for entry in proto.opset_import):
             proto.opset_import.add(domain="", version=opset)
-        interface = [tensor.name for tensor in graph.inputs] + [info.name for info in graph.declared_outputs]
-        self._tensor_names, self._node_names = _Names(interface), _Names()
-        self._names: dict[Tensor, str] = {tensor: tensor.name for tensor in graph.inputs}
-        for tensor, info in zip(graph.outputs, graph.declared_outputs, strict=True):
-            if tensor.producer is not None:
-                self._names.setdefault(tensor, info.name)
+        (self._tensor_names, self._names), self._node_names = _interface_names(graph), _Names()
         self._write_graph(graph, proto.graph, is_root=True)
         self._drop_unused_domains(graph)
         self.model = Model(proto, template.folder)

@@ -140,6 +140,10 @@ class Node(gs.Node):
         """One of trtmend's own plugin nodes."""
         return self.domain == PLUGIN_DOMAIN
 
+    @property
+    def label(self) -> str:
+        return self.name or next((tensor.name for tensor in self.outputs if tensor.name), self.op)
+
     def mark(self, *marks: Mark) -> None:
         self.marks |= set(marks)
 

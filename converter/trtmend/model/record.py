@@ -9,8 +9,10 @@ from typing import Any
 import onnx
 
 from trtmend.errors import UsageError
+from trtmend.version import VERSION as TRTMEND_VERSION
 
 KEY = "trtmend"
+WRITER_KEY, TARGET_KEY = "trtmend.version", "trtmend.target"
 VERSION = 2
 _SINCE_VERSION_2 = ("max_lengths", "nonempty")  # a record without these is written as version 1
 
@@ -43,9 +45,18 @@ class Record:
 
     def write(self, model: onnx.ModelProto) -> None:
         if self != Record():
-            entry = next((entry for entry in model.metadata_props if entry.key == KEY), None)
-            entry = entry or model.metadata_props.add(key=KEY)
             content = {"version": VERSION, **asdict(self)}
             if not any(content[key] for key in _SINCE_VERSION_2):
                 content = {key: value for key, value in content.items() if key not in _SINCE_VERSION_2} | {"version": 1}
-            entry.value = json.dumps(content)
+            _put(model, KEY, json.dumps(content))
+
+
+def stamp(model: onnx.ModelProto, target: str) -> None:
+    """Says who rewrote it, and for which TensorRT. Nothing reads that back, so it is no part of the record's format."""
+    _put(model, WRITER_KEY, TRTMEND_VERSION)
+    _put(model, TARGET_KEY, target)
+
+
+def _put(model: onnx.ModelProto, key: str, value: str) -> None:
+    entry = next((entry for entry in model.metadata_props if entry.key == key), None)
+    (entry or model.metadata_props.add(key=key)).value = value

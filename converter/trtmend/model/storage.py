@@ -32,6 +32,10 @@ class Stored:
         self.is_in_int32_field = not isinstance(content, np.ndarray) and bool(content.int32_data)
         self.derived: dict[Hashable, Any] = {}  # what rules have made of it, so that its readers share one copy
 
+    def copy(self) -> Stored:
+        """Of the same data, for another graph, to which what was derived from this one does not belong."""
+        return Stored(self._content, self._folder)
+
     @functools.cached_property
     def array(self) -> np.ndarray:
         return self.read()

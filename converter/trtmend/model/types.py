@@ -27,6 +27,7 @@ Feed = dict[str, np.ndarray]  # arrays by input or output name
 
 INTEGERS = frozenset({INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, UINT64})
 FLOATS = frozenset({FLOAT16, BFLOAT16, FLOAT, DOUBLE})
+HALVES = frozenset({FLOAT16, BFLOAT16})
 PLAIN = INTEGERS | FLOATS | {BOOL}
 
 # The type that carries the values of each type that TensorRT lacks inside a graph.

@@ -8,15 +8,16 @@ from pathlib import Path
 
 import numpy as np
 
-from trtmend.engine import backends, running, targets
-from trtmend.engine.loading import Source
+from trtmend.analysis.analysed import Analysed
+from trtmend.engine import backends, running
+from trtmend.engine.drivers import driver_of
+from trtmend.engine.loading import EngineFiles
 from trtmend.errors import UnavailableError, UsageError
-from trtmend.legality.backend import BUILDS_WITHOUT_GPU
 from trtmend.options import Options
 from trtmend.pipeline import attempts
 from trtmend.pipeline.diagnosis import failure_text
+from trtmend.pipeline.draft import Draft
 from trtmend.pipeline.job import Job
-from trtmend.pipeline.mend import mend
 from trtmend.pipeline.outcome import Outcome
 from trtmend.pipeline.stages import run_stages
 from trtmend.results import Timing
@@ -34,7 +35,7 @@ def time_engine_file(engine: Path, options: Options, runs: int) -> Iterator[Outc
     _check_runs(runs)
     if any(getattr(options, name) for name in _ONLY_FOR_A_MODEL):
         raise UsageError("an engine is timed as it was built: only --inputs, --shapes and --backend apply to it")
-    backend = Source.of(engine).runtime(options.backend)
+    backend = EngineFiles.of(engine).runtime(options.backend)
     yield Outcome(backend)
     options.progress("Timing the engine")
     with running.opened(backend, engine, specialised=True) as opened:
@@ -55,13 +56,14 @@ def time_engines(job: Job, runs: int) -> Iterator[Outcome]:
     for outcome in run_stages(replace(job, engine=engines["trtmend"])):
         yield outcome
     options.progress("Building the stock engine")
-    mended = mend(job.original, replace(options, plugins="none"), job.backend)
-    stock = attempts.attempt(_with_the_same_targets(job, outcome), job.original, mended, engines["stock"])
+    draft = outcome.draft
+    assert draft
+    stock = attempts.attempt(_untouched(draft, engines["stock"]))
     if not stock.built:
         del engines["stock"]
         reason = failure_text(stock) if stock.failed else "it needs more ranges"
-        outcome = replace(outcome, notes=[*outcome.notes, f"The stock engine does not build: {reason}"])
-    feed = Gate(job.original, None, mended.record, options, job.scratch).typical_feed()
+        outcome = replace(outcome, draft=draft.noting(f"The stock engine does not build: {reason}"))
+    feed = Gate(job.source, None, draft.record, options, job.scratch).typical_feed()
     timings = []
     for name, engine in engines.items():
         options.progress(f"Timing the {name} engine")
@@ -79,11 +81,12 @@ def _check_runs(runs: int) -> None:
         raise UsageError("bench needs at least one run")
 
 
-def _with_the_same_targets(job: Job, outcome: Outcome) -> Job:
-    bindings = outcome.build.bindings
-    if bindings is None or bindings.target_gpus == targets.PORTABLE or not job.backend.has(BUILDS_WITHOUT_GPU):
-        return job
-    return replace(job, options=replace(job.options, target_gpus=bindings.target_gpus))
+def _untouched(draft: Draft, engine: Path) -> Draft:
+    """The original, to be built with the same profiles and for the same GPUs."""
+    job = replace(draft.job, engine=engine)
+    if draft.bindings and draft.bindings.target_gpus != driver_of(job.backend).default_gpus():
+        job = job.with_options(target_gpus=draft.bindings.target_gpus)
+    return replace(draft, job=job, content=Analysed.of(job.source))
 
 
 def _timing(name: str, seconds: list[float]) -> Timing:

@@ -5,34 +5,28 @@ from __future__ import annotations
 import onnx
 
 from trtmend.analysis.interface import fed_inputs
-from trtmend.engine import backends, targets
+from trtmend.engine.drivers import driver_of
 from trtmend.engine.jobs import BuildResult, model_name
-from trtmend.legality.backend import BUILDS_WITHOUT_GPU
 from trtmend.model import types
-from trtmend.model.files import Model
-from trtmend.pipeline.attempts import asked_targets
+from trtmend.pipeline.draft import Draft
 from trtmend.pipeline.job import Job
-from trtmend.pipeline.mend import Mended
 from trtmend.results import Binding, Bindings
 
 
 def bindings_of(job: Job, result: BuildResult) -> Bindings:
-    if job.backend.has(BUILDS_WITHOUT_GPU):
-        gpus = asked_targets(job) or targets.PORTABLE
-    else:
-        gpu = backends.find_driver().gpu
-        gpus = (gpu.target,) if gpu else ()
+    driver = driver_of(job.backend)
+    gpus = driver.named_gpus(job.options.target_gpus) or driver.default_gpus()
     runtime = f"{job.backend.title} {result.version}"
     return Bindings(runtime=runtime, target_gpus=gpus, inputs=tuple(result.inputs), outputs=tuple(result.outputs))
 
 
-def interface_difference(mended: Mended, model: Model, result: BuildResult) -> str | None:
+def interface_difference(draft: Draft, result: BuildResult) -> str | None:
     """How the network's inputs and outputs differ from the model's, if they do."""
-    fed = {tensor.name for tensor in fed_inputs(mended.graph)}
-    declared_inputs = [info for info in model.proto.graph.input if info.name in fed]
+    fed = {tensor.name for tensor in fed_inputs(draft.graph)}
+    declared_inputs = [info for info in draft.model.proto.graph.input if info.name in fed]
     for side, declared, bound in (
         ("inputs", declared_inputs, result.inputs),
-        ("outputs", model.proto.graph.output, result.outputs),
+        ("outputs", draft.model.proto.graph.output, result.outputs),
     ):
         by_name = {model_name(binding.name, {info.name for info in declared}): binding for binding in bound}
         if by_name.keys() != {info.name for info in declared}:
@@ -40,7 +34,7 @@ def interface_difference(mended: Mended, model: Model, result: BuildResult) -> s
         for info in declared:
             if difference := _binding_difference(info, by_name[info.name]):
                 return difference
-    for tensor, binding in zip(mended.graph.outputs, result.outputs, strict=False):
+    for tensor, binding in zip(draft.graph.outputs, result.outputs, strict=False):
         sizes = zip(tensor.shape or (), binding.shape, strict=False)
         if tensor.rank not in (None, len(binding.shape)) or any(
             isinstance(a, int) and b not in (a, -1) for a, b in sizes

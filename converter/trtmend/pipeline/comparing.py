@@ -8,53 +8,55 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from trtmend.analysis.analysed import Analysed
 from trtmend.engine import backends, child, running
-from trtmend.engine.loading import Source
+from trtmend.engine.loading import EngineFiles
 from trtmend.errors import MismatchError, UnavailableError, UsageError
-from trtmend.legality.backend import Backend
 from trtmend.legality.problem import Problem
 from trtmend.legality.tensors import DOUBLE
 from trtmend.model import files, types
 from trtmend.model.files import Model
 from trtmend.model.record import Record
+from trtmend.model.source import Source
 from trtmend.options import Options
+from trtmend.pipeline.draft import Draft
 from trtmend.pipeline.job import Job
-from trtmend.pipeline.mend import Mended, impossible_range
-from trtmend.pipeline.outcome import Build, Outcome, Repair
-from trtmend.results import FAILED, NOT_RUN, NOTHING_REWRITTEN, PASSED, REWRITTEN_MODEL, Comparison, Finding, Step
+from trtmend.pipeline.mend import impossible_range
+from trtmend.pipeline.outcome import Outcome
+from trtmend.results import FAILED, NOT_RUN, NOTHING_REWRITTEN, PASSED, REWRITTEN_MODEL, Comparison, Finding
 from trtmend.rewriting.journal import finding
 from trtmend.rules.precision import simulated
+from trtmend.targets import Target
 from trtmend.verify.gate import Gate
 from trtmend.verify.network import compare_network, whose_fault
 
 _MODEL_SUFFIXES = (".onnx", *files.TEXT_SUFFIXES)
 
 
-def compare_result(job: Job, mended: Mended, outcome: Outcome, why_not_run: str | None) -> Iterator[Outcome]:
+def compare_result(draft: Draft, why_not_run: str | None) -> Iterator[Outcome]:
     """`why_not_run` says why the engine is not run, if it is not."""
-    repair = outcome.repair
-    assert repair
+    job, outcome = draft.job, Outcome.of(draft)
     job.options.progress("Loading the original")
-    gate = repair.gate or Gate(job.original, repair.model, repair.record, job.options, job.scratch)
+    is_same = _is_same_graph(job.original, draft.model)
+    gate = draft.gate or Gate(job.source, None if is_same else draft.content, draft.record, job.options, job.scratch)
     if gate.trials.impossible:
-        yield _blocked(outcome, _impossible_range(gate, mended))
+        yield Outcome.of(draft.finding([_impossible_range(gate, draft)]))
         return
-    if _is_same_graph(job.original, repair.model):
-        comparison = Comparison(message=NOTHING_REWRITTEN)
-    else:
-        comparison = _compare_models(gate, repair.model, repair.record)
+
+    comparison = Comparison(message=NOTHING_REWRITTEN) if is_same else _compare_models(gate, draft)
     if comparison.status == FAILED:
         if blocker := _loss_of_doubles(gate):
-            yield _blocked(outcome, blocker)
+            yield Outcome.of(draft.finding([blocker]))
             return
         skipped = Comparison(message="the rewritten model already differs")
         outcome = replace(outcome, network_comparison=skipped, engine_comparison=replace(skipped))
     yield (outcome := replace(outcome, onnx_comparison=comparison))
     _raise_on_a_difference(outcome)
-    yield (outcome := replace(outcome, network_comparison=_compare_own_network(job, gate, repair)))
+
+    yield (outcome := replace(outcome, network_comparison=_compare_own_network(gate, draft)))
     comparison = Comparison(message=why_not_run) if why_not_run else _compare_own_engine(job, gate)
-    fault = whose_fault(outcome.network_comparison, comparison)
-    yield (outcome := replace(outcome, engine_comparison=comparison, notes=[*outcome.notes, *filter(None, [fault])]))
+    draft = draft.noting(*filter(None, [whose_fault(outcome.network_comparison, comparison)]))
+    yield (outcome := replace(outcome, draft=draft, engine_comparison=comparison))
     _settle(outcome, job.options)
 
 
@@ -73,12 +75,12 @@ def compare_candidate(job: Job, candidate: Any) -> Iterator[Outcome]:
 
 
 def _engine_outcome(job: Job, engine: Path) -> Outcome:
-    backend = Source.of(engine).runtime(job.options.backend)
-    gate = Gate(job.original, None, Record(precision=job.options.precision), job.options, job.scratch)
+    backend = EngineFiles.of(engine).runtime(job.options.backend)
+    gate = Gate(job.source, None, Record(precision=job.options.precision), job.options, job.scratch)
     message = "the candidate is an engine"
     return Outcome(
         backend=backend,
-        build=Build(Step(message=message)),
+        why_not_built=message,
         onnx_comparison=Comparison(message=message),
         network_comparison=Comparison(message=message),
         engine_comparison=_compare_engine(gate, backend, engine),
@@ -88,17 +90,19 @@ def _engine_outcome(job: Job, engine: Path) -> Outcome:
 def _model_outcome(job: Job, candidate: Model) -> Outcome:
     record = Record.read(candidate.proto)
     record.precision = job.options.precision or record.precision
-    gate = Gate(job.original, candidate, record, job.options, job.scratch)
     message = "the candidate is an ONNX model"
+    draft = Draft(job, Analysed.of(Source(candidate, is_shared=False)), record).not_built(message)
+    gate = Gate(job.source, draft.content, record, job.options, job.scratch)
     network = Comparison(message="--network compares what TensorRT's parser makes of the candidate")
     if job.options.network:
-        network = _compare_network(job, gate, candidate)
-    comparison = _compare_models(gate, candidate, record)
+        network = _compare_network(job, gate, draft.content)
+    if record.precision:
+        draft.content.analyse()
+    comparison = _compare_models(gate, draft)
     if _is_same_graph(job.original, candidate):
         comparison.notes.append("The candidate has the very graph of the original, so their agreement shows no more.")
-    return Outcome(
-        repair=Repair(candidate, record),
-        build=Build(Step(message=message)),
+    return replace(
+        Outcome.of(draft),
         onnx_comparison=comparison,
         network_comparison=network,
         engine_comparison=Comparison(message=message),
@@ -111,11 +115,6 @@ def _is_same_graph(original: Model, other: Model) -> bool:
         other.files() - {other.path} == original.files() - {original.path}
         and all(getattr(other.proto, part) == getattr(original.proto, part) for part in parts)
     )
-
-
-def _blocked(outcome: Outcome, blocker: Finding) -> Outcome:
-    assert outcome.repair
-    return replace(outcome, repair=replace(outcome.repair, findings=[*outcome.repair.findings, blocker]))
 
 
 def _loss_of_doubles(gate: Gate) -> Finding | None:
@@ -137,33 +136,38 @@ def _loss_of_doubles(gate: Gate) -> Finding | None:
     return finding(node, Problem(DOUBLE, cause, miscomputes=True), "blocked", advice)
 
 
-def _impossible_range(gate: Gate, mended: Mended) -> Finding:
+def _impossible_range(gate: Gate, draft: Draft) -> Finding:
     assert gate.trials.impossible
     point, failure = gate.trials.impossible
     graph = gate.subject.graph
     nodes = [node for node in graph.walk() if node.op == failure.op]
     node = next((node for node in nodes if node.name == failure.node), next(iter(nodes or graph.nodes)))
-    return impossible_range(node, point, list(mended.profile.shapes), str(failure))
+    return impossible_range(node, point, list(draft.profile.shapes), str(failure))
 
 
-def _compare_models(gate: Gate, candidate: Model, record: Record) -> Comparison:
-    return gate.compare_model(candidate, simulated(candidate) if record.precision else None)
+def _compare_models(gate: Gate, draft: Draft) -> Comparison:
+    if not draft.record.precision:
+        return gate.compare_model(draft.content)
+    return gate.compare_model(draft.content, draft.twin or simulated(draft.content.copy(), draft.record))
 
 
-def _compare_network(job: Job, gate: Gate, model: Model) -> Comparison:
-    backend = backends.stand_in(job.backend) or job.backend
-    if reason := backends.why_cannot_build(backend):
+def _compare_network(job: Job, gate: Gate, candidate: Analysed) -> Comparison:
+    stand_in = backends.stand_in(job.backend)
+    if reason := backends.why_cannot_build(stand_in or job.backend):
         return Comparison(message=reason)
-    return gate.not_run() or compare_network(gate, model, backend.name, job.scratch)
+    comparison = gate.not_run() or compare_network(gate, candidate, stand_in or job.backend, job.scratch)
+    if stand_in:
+        comparison.notes.append(f"The parser was that of {stand_in}, in the place of {job.backend}.")
+    return comparison
 
 
-def _compare_own_network(job: Job, gate: Gate, repair: Repair) -> Comparison:
+def _compare_own_network(gate: Gate, draft: Draft) -> Comparison:
     """Where nothing runs the original, the parser can still be held to what it was given."""
-    if gate.trials.reference or _is_same_graph(job.original, repair.model):
-        return _compare_network(job, gate, repair.model)
-    record = replace(repair.record, types={})
-    options = replace(job.options, fixed={})
-    comparison = _compare_network(job, Gate(repair.model, None, record, options, job.scratch), repair.model)
+    job = draft.job
+    if gate.trials.reference or _is_same_graph(job.original, draft.model):
+        return _compare_network(job, gate, draft.content)
+    own = Gate(draft.content, None, replace(draft.record, types={}), replace(job.options, fixed={}), job.scratch)
+    comparison = _compare_network(job, own, draft.content)
     if not comparison.feeds:
         return gate.not_run() or comparison
     return replace(comparison, reference=REWRITTEN_MODEL)
@@ -177,7 +181,7 @@ def _compare_own_engine(job: Job, gate: Gate) -> Comparison:
         return Comparison(message=f"the engine was not run, because {error}")
 
 
-def _compare_engine(gate: Gate, backend: Backend, engine: Path) -> Comparison:
+def _compare_engine(gate: Gate, backend: Target, engine: Path) -> Comparison:
     try:
         return gate.compare_engine(lambda feeds: running.run_feeds(backend, engine, feeds))
     except child.Crashed as crash:

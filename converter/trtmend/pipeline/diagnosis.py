@@ -12,8 +12,7 @@ from trtmend.legality.problem import BUILD_FAILURE, Problem
 from trtmend.model.files import Model
 from trtmend.model.graph import Node, needed_for, walk
 from trtmend.pipeline import attempts
-from trtmend.pipeline.job import Job
-from trtmend.pipeline.mend import Mended
+from trtmend.pipeline.draft import Draft
 from trtmend.pipeline.parts import part_of
 from trtmend.results import Finding
 from trtmend.rewriting.journal import finding
@@ -25,30 +24,30 @@ class Diagnosis:
     reproduction: Model | None = None
 
 
-def diagnose(job: Job, mended: Mended, result: BuildResult) -> Diagnosis:
+def diagnose(draft: Draft, result: BuildResult) -> Diagnosis:
     """The parser names its nodes. For the builder, the first node whose prefix of the model fails is to blame."""
-    nodes, named = mended.graph.nodes, nodes_named(mended, result)
+    nodes, named = draft.graph.nodes, nodes_named(draft, result)
     if named:
         top = next(node for node in nodes if next(iter(named)) in walk([node]))
-        findings = [_refusal(job, mended, node, message, result) for node, message in named.items()]
-        return Diagnosis(findings, part_of(mended, needed_for(nodes, top.outputs)))
+        findings = [_refusal(draft, node, message, result) for node, message in named.items()]
+        return Diagnosis(findings, part_of(draft, needed_for(nodes, top.outputs)))
     if not nodes:
         return Diagnosis()
-    count, result = _shortest_failing_prefix(job, mended, result)
+    count, result = _shortest_failing_prefix(draft, result)
     culprit = nodes[count - 1]
-    smallest = part_of(mended, needed_for(nodes, culprit.outputs))
-    if smallest is None or not attempts.attempt(job, smallest, mended).failed:
-        smallest = part_of(mended, nodes[:count])
-    return Diagnosis([_refusal(job, mended, culprit, failure_text(result), result)], smallest)
+    smallest = part_of(draft, needed_for(nodes, culprit.outputs))
+    if smallest is None or not attempts.attempt(draft, smallest).failed:
+        smallest = part_of(draft, nodes[:count])
+    return Diagnosis([_refusal(draft, culprit, failure_text(result), result)], smallest)
 
 
-def _shortest_failing_prefix(job: Job, mended: Mended, failure: BuildResult) -> tuple[int, BuildResult]:
-    building, failing = 0, len(mended.graph.nodes)
+def _shortest_failing_prefix(draft: Draft, failure: BuildResult) -> tuple[int, BuildResult]:
+    building, failing = 0, len(draft.graph.nodes)
     while failing - building > 1:
         middle = (building + failing) // 2
-        job.options.progress(f"Narrowing the failure down: {failing - building} nodes left")
-        part = part_of(mended, mended.graph.nodes[:middle])
-        result = attempts.attempt(job, part, mended) if part else BuildResult()
+        draft.job.options.progress(f"Narrowing the failure down: {failing - building} nodes left")
+        part = part_of(draft, draft.graph.nodes[:middle])
+        result = attempts.attempt(draft, part) if part else BuildResult()
         if result.failed:
             failing, failure = middle, result
         else:
@@ -56,12 +55,12 @@ def _shortest_failing_prefix(job: Job, mended: Mended, failure: BuildResult) -> 
     return failing, failure
 
 
-def _refusal(job: Job, mended: Mended, node: Node, message: str, result: BuildResult) -> Finding:
+def _refusal(draft: Draft, node: Node, message: str, result: BuildResult) -> Finding:
     raw = " ".join(result.errors)
-    cause = f"{job.backend.title} refuses it: {message.rstrip('.')}"
+    cause = f"{draft.job.backend.title} refuses it: {message.rstrip('.')}"
     refusal = Problem(BUILD_FAILURE, cause, how_to_decide(node) if node.kind == "If" else "")
-    node, problem = if_beside_loop(mended.graph, raw) or (node, refusal)
-    saved = job.options.save_repro
+    node, problem = if_beside_loop(draft.graph, raw) or (node, refusal)
+    saved = draft.job.options.save_repro
     repro = f"{saved} is" if saved else "--save-repro FILE.onnx saves"
     return finding(
         node, problem, "blocked", f"{problem.advice} {repro} a small model that fails in the same way.".strip()
@@ -79,12 +78,12 @@ def _about(op: str, text: str) -> str:
     return f"its parser has no {op}" if op and (text == NO_REASON or text.startswith("Plugin not found")) else text
 
 
-def nodes_named(mended: Mended, result: BuildResult) -> dict[Node, str]:
-    by_name = mended.export().nodes if result.parse_errors else {}
+def nodes_named(draft: Draft, result: BuildResult) -> dict[Node, str]:
+    by_name = draft.content.export.nodes if result.parse_errors else {}
     found = {}
     for name, op, message in result.parse_errors:
         node = by_name.get(name) or by_name.get(name.removeprefix("node_of_"))
-        unnamed = [other for other in mended.graph.walk() if other.op == op and not other.name]
+        unnamed = [other for other in draft.graph.walk() if other.op == op and not other.name]
         # The parser's first pass reports a node without a name by its operator alone.
         for culprit in [node] if node else unnamed if len(unnamed) == 1 or all(n.domain for n in unnamed) else []:
             found[culprit] = _about(op, plain(message))

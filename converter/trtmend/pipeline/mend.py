@@ -2,26 +2,26 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from collections.abc import Collection
+from dataclasses import replace
 
-import onnx
-
+from trtmend.analysis.analysed import Analysed
 from trtmend.analysis.interface import describe_inputs, fed_inputs, fix_inputs
 from trtmend.analysis.profiles import Profile, resolve_profile
 from trtmend.analysis.ranges import Ranges
 from trtmend.analysis.requirements import failure_at
 from trtmend.analysis.traits import Trait, has
-from trtmend.legality.backend import Backend
 from trtmend.legality.misread.functions import misread_calls
 from trtmend.legality.opsets import adopt_opset
 from trtmend.legality.problem import IMPOSSIBLE_RANGE, Context, Problem
 from trtmend.model import dims, types
-from trtmend.model.exporter import Export
-from trtmend.model.files import Model
+from trtmend.model.exporter import settle_names
 from trtmend.model.graph import Graph, Node
-from trtmend.model.importer import import_graph, inline_functions, opset_of
 from trtmend.model.record import Record
 from trtmend.options import Options
+from trtmend.pipeline.covers import cover_for, original_with
+from trtmend.pipeline.draft import Draft
+from trtmend.pipeline.job import Job
 from trtmend.results import Finding
 from trtmend.rewriting.driver import Driver
 from trtmend.rewriting.exits import NeedsOpset
@@ -36,52 +36,48 @@ from trtmend.rules.plugins.rules import BY_NAME
 MIN_OPSET = 11  # has Range, and Slice, Pad and Resize with computed operands
 
 
-@dataclass(frozen=True)
-class Mended:
-    model: Model  # the very object that was given, if nothing had to change
-    graph: Graph
-    source: Model  # with functions inlined
-    opset: int
-    findings: list[Finding]
-    record: Record
-    profile: Profile
-
-    @property
-    def plugin_nodes(self) -> list[Node]:
-        return [node for node in self.graph.walk() if node.is_plugin]
-
-    def export(self, graph: Graph | None = None) -> Export:
-        export = Export(graph or self.graph, self.source, self.opset)
-        self.record.write(export.model.proto)
-        if self.plugin_nodes:
-            plugins.attach_native_forms(export.model.proto)
-        return export
-
-
-def mend(model: Model, options: Options, backend: Backend, cautious: bool = False, least_opset: int = 0) -> Mended:
-    source = inline_functions(model)
-    opset = max(opset_of(source.proto), least_opset, plugins.MIN_OPSET if options.plugin_names else MIN_OPSET)
+def mend(job: Job, cautious: bool = False, least_opset: int = 0) -> Draft:
+    own = job.source.cover.opset
+    opset = max(own, least_opset, plugins.MIN_OPSET if job.options.plugin_names else MIN_OPSET)
     while True:
         try:
-            return _mend_in(opset, model, source, options, backend, cautious, opset_of(source.proto) < least_opset)
+            return _mend_in(opset, job, cautious, must_rise=own < least_opset)
         except NeedsOpset as need:
             opset = need.version
 
 
-def _mend_in(
-    opset: int, model: Model, source: Model, options: Options, backend: Backend, cautious: bool, must_rise: bool
-) -> Mended:
-    graph, recorded = import_graph(source), Record.read(model.proto)
+def mend_again(draft: Draft, changed: Collection[Node]) -> Draft:
+    """Holds nodes to the target that a later rewrite has changed. Raises NeedsOpset."""
+    job, graph, journal = draft.job, draft.graph, Journal()
+    context = Context(job.backend, draft.profile.ranges, job.source.cover.opset, draft.content.opset, job.options)
+    driver = Driver(graph, context, [rule for rule in RULES if rule.fixes], journal)
+    driver.run(only=changed)
+    known = {(found.node, found.scope, found.code) for found in draft.findings}
+    draft = draft.finding(
+        f for f in journal.findings(graph) if (f.node, f.scope, f.code) not in known or f.status == "blocked"
+    )
+    if not driver.has_rewritten:
+        return draft
+    relied_on = _ranges_to_record(graph, draft.profile) if driver.relies_on_ranges else {}
+    record = replace(draft.record, ranges=draft.record.ranges | relied_on)
+    return replace(draft, content=Analysed(graph, cover_for(job, context.opset, record)), record=record, twin=None)
+
+
+def _mend_in(opset: int, job: Job, cautious: bool, must_rise: bool) -> Draft:
+    model, options = job.original, job.options
+    graph, recorded = job.source.graph(), Record.read(model.proto)
     adopt_opset(graph, opset)
     describe_inputs(graph)
     profile = resolve_profile(graph, options, recorded)
     fixed = fix_inputs(graph, options.fixed)
     retyped = carry_interface(graph, opset)
 
-    context = Context(backend, profile.ranges, opset_of(source.proto), opset, options, cautious)
+    context = Context(job.backend, profile.ranges, job.source.cover.opset, opset, options, cautious)
     bounds.check_names(graph, context)
     journal = Journal()
-    inlined = [finding_at(origin, problem, "fixed", "inlined") for origin, problem in misread_calls(model.proto)]
+    inlined = [
+        finding_at(origin, problem, "fixed", "inlined") for origin, problem in misread_calls(model.proto, job.backend)
+    ]
     journal.has_changes = bool(fixed or retyped or inlined or must_rise)
     drivers = [Driver(graph, context, rules, journal) for rules in _sweeps(graph, options)]
     for driver in drivers:
@@ -100,17 +96,14 @@ def _mend_in(
         max_lengths=recorded.max_lengths | max_lengths,
         nonempty=sorted({*recorded.nonempty, *(size.name for size in profile.ranges.nonempty if journal.has_changes)}),
     )
-    mended = Mended(model, graph, source, opset, findings, record, profile)
     if journal.has_changes:
-        return replace(mended, model=mended.export().model)
-    return mended if record == recorded else replace(mended, model=_with_record(model, record))
-
-
-def _with_record(model: Model, record: Record) -> Model:
-    proto = onnx.ModelProto()
-    proto.CopyFrom(model.proto)
-    record.write(proto)
-    return Model(proto, model.folder)
+        content = Analysed(graph, cover_for(job, opset, record))
+    else:
+        same = model if record == recorded else original_with(job, record)
+        content = Analysed(graph, cover_for(job, opset, record), lambda: same)
+    if options.verify:
+        settle_names(graph)
+    return Draft(job, content, record, profile, cautious, findings)
 
 
 def _sweeps(graph: Graph, options: Options) -> list[list[Rule]]:

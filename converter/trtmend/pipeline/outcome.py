@@ -1,65 +1,34 @@
-"""What the stages return, and the report that is assembled from it."""
+"""How far a run got, and the report that is assembled from it."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
-
-import onnx
+from typing import Any
 
 from trtmend.errors import TrtmendError
-from trtmend.legality.backend import Backend
-from trtmend.model.files import Model
-from trtmend.model.record import Record
-from trtmend.results import Bindings, Comparison, Finding, LowerPrecision, Report, Step, Timing
-
-if TYPE_CHECKING:
-    from trtmend.verify.gate import Gate
-
-
-@dataclass(frozen=True)
-class Repair:
-    """A model as the rules left it."""
-
-    model: Model
-    record: Record
-    findings: Sequence[Finding] = ()
-    notes: Sequence[str] = ()
-    data_sizes: int = 0
-    integer_share: float | None = None
-    precision: LowerPrecision | None = None
-    gate: Gate | None = None  # one that has run the original already
-
-    @property
-    def blockers(self) -> list[Finding]:
-        return [found for found in self.findings if found.status == "blocked"]
-
-
-@dataclass(frozen=True)
-class Build:
-    step: Step = field(default_factory=Step)
-    bindings: Bindings | None = None
-    notes: Sequence[str] = ()
-    files: Sequence[str] = ()
+from trtmend.pipeline.draft import Draft
+from trtmend.results import Comparison, Report, Step, Timing
+from trtmend.targets import Target
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """How far one run got."""
-
-    backend: Backend | None = None
-    repair: Repair | None = None
-    build: Build = field(default_factory=Build)
+    backend: Target | None = None
+    draft: Draft | None = None
+    why_not_built: str = ""  # where there is no draft
     onnx_comparison: Comparison = field(default_factory=Comparison)
     network_comparison: Comparison = field(default_factory=Comparison)
     engine_comparison: Comparison = field(default_factory=Comparison)
     timings: Sequence[Timing] = ()
-    notes: Sequence[str] = ()
     files: Sequence[str] = ()
     engine: bytes | None = None
     variants: Sequence[tuple[str, Outcome]] = ()  # each with the flag's value, as `flag=value`
     error: TrtmendError | None = None
+
+    @classmethod
+    def of(cls, draft: Draft) -> Outcome:
+        return cls(draft.job.backend, draft)
 
     @property
     def comparisons(self) -> list[Comparison]:
@@ -78,32 +47,40 @@ def last_of(progress: Iterator[Outcome]) -> Outcome:
 
 
 def assemble(command: str, source: str, outcome: Outcome, whole_failed: bool = False) -> Report:
-    repair, error = outcome.repair or Repair(Model(onnx.ModelProto()), Record()), outcome.error
+    draft, backend, error = outcome.draft, outcome.backend, outcome.error
     failed = whole_failed or error is not None
     report = Report(
         command=command,
         source=source,
-        backend=outcome.backend.name if outcome.backend else None,
-        findings=list(repair.findings),
-        changed_types=repair.record.types,
-        fixed_inputs=repair.record.fixed,
-        relied_on_ranges=repair.record.ranges,
-        max_lengths=repair.record.max_lengths,
-        data_sizes=repair.data_sizes,
-        integer_share=repair.integer_share,
-        precision=repair.precision,
-        bindings=outcome.build.bindings,
+        backend=backend.name if backend else None,
+        target=backend.label if backend else None,
+        **(_of_draft(draft) if draft else {"build": Step(message=outcome.why_not_built)}),
         onnx_comparison=outcome.onnx_comparison,
-        build=outcome.build.step,
         network_comparison=outcome.network_comparison,
         engine_comparison=outcome.engine_comparison,
         timings=list(outcome.timings),
-        notes=[*repair.notes, *outcome.build.notes, *outcome.notes],
-        files=[*outcome.build.files, *outcome.files],
+        files=[*(draft.files if draft else ()), *outcome.files],
         variants=[assemble(command, f"{source} with {label}", part, failed) for label, part in outcome.variants],
         error=str(error) if error else None,
         exit_code=error.exit_code if error else 0,
     )
-    if outcome.repair and not failed:
-        report.engine, report._rewritten = outcome.engine, repair.model
+    if draft and not failed:
+        report.engine, report._rewritten = outcome.engine, draft.model
     return report
+
+
+def _of_draft(draft: Draft) -> dict[str, Any]:
+    return {
+        "stand_in": draft.stand_in,
+        "findings": list(draft.findings),
+        "changed_types": draft.record.types,
+        "fixed_inputs": draft.record.fixed,
+        "relied_on_ranges": draft.record.ranges,
+        "max_lengths": draft.record.max_lengths,
+        "data_sizes": draft.data_sizes,
+        "integer_share": draft.integer_share,
+        "precision": draft.precision,
+        "bindings": draft.bindings,
+        "build": draft.build,
+        "notes": list(draft.notes),
+    }

@@ -7,12 +7,12 @@ import onnx
 from trtmend.model import types
 from trtmend.model.files import Model
 from trtmend.model.graph import Graph, Node, walk
-from trtmend.pipeline.mend import Mended
+from trtmend.pipeline.draft import Draft
 
 _BINDABLE = types.PLAIN - types.CARRIERS.keys()
 
 
-def part_of(mended: Mended, nodes: list[Node]) -> Model | None:
+def part_of(draft: Draft, nodes: list[Node]) -> Model | None:
     """A model of these nodes that returns what the rest of the graph would read from them."""
     inside = set(walk(nodes))
     outputs = [
@@ -27,10 +27,10 @@ def part_of(mended: Mended, nodes: list[Node]) -> Model | None:
     ]
     if not outputs:
         return None
-    graph = Graph(mended.graph.name)
-    graph.nodes, graph.inputs, graph.outputs = nodes, mended.graph.inputs, outputs
+    graph = Graph(draft.graph.name)
+    graph.nodes, graph.inputs, graph.outputs = nodes, draft.graph.inputs, outputs
     graph.declared_outputs = [
         onnx.helper.make_tensor_value_info(f"result_{position}", tensor.dtype, [None] * (tensor.rank or 0))
         for position, tensor in enumerate(outputs)
     ]
-    return mended.export(graph).model
+    return draft.content.cover.around(graph).model

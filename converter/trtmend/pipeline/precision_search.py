@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 import ml_dtypes
 import numpy as np
 
+from trtmend.analysis.analysed import Analysed
 from trtmend.model import types
 from trtmend.model.graph import Node
 from trtmend.model.types import Feed
@@ -31,9 +32,10 @@ class Search:
     def __init__(self, job: Job, lowering: Lowering) -> None:
         self._job, self._lowering = job, lowering
         self._limits = ml_dtypes.finfo(types.to_numpy(lowering.dtype))
-        self.gate = Gate(job.original, lowering.subject.model, lowering.record, job.options, job.scratch)
+        self.gate = Gate(job.source, lowering.subject, lowering.record, job.options, job.scratch)
         self._most_trials = MAX_TRIALS_OF_A_LARGE_MODEL if self.gate.subject.has_many_weights else MAX_TRIALS
         self._verdicts: dict[frozenset[Node], bool] = {}
+        self._latest: dict[frozenset[Node], Analysed] = {}
 
     @functools.cached_property
     def _meter(self) -> Meter:
@@ -60,7 +62,11 @@ class Search:
 
     def _tensors_of(self, node: Node) -> list[str]:
         operands = [node.inputs[position] for position in data_operands(node, types.FLOAT, self._lowering.dtype)]
-        return [] if node.origin.scope else [tensor.name for tensor in (*operands, *node.outputs)]
+        return (
+            []
+            if self._lowering.homes[node] is not self._lowering.subject.graph
+            else [tensor.name for tensor in (*operands, *node.outputs)]
+        )
 
     def needed_to_pass(self, chosen: Kept) -> dict[Node, str]:
         """Starts from a choice that passes, and lowers the heaviest stretch of nodes with which it still does."""
@@ -99,8 +105,14 @@ class Search:
                 f"Trying {self._lowering.share(kept):.1%} in {self._lowering.record.precision}"
                 f" (trial {len(self._verdicts) + 1} of at most {self._most_trials + 1})"
             )
-            self._verdicts[key] = self.gate.try_model(self._lowering.twin(kept)).status != FAILED
+            self._latest.clear()  # before the next copy of the weights is made
+            twin = self._latest[key] = self._lowering.twin(kept)
+            self._verdicts[key] = self.gate.try_model(twin).status != FAILED
         return self._verdicts[key]
+
+    def twin_of(self, kept: Kept) -> Analysed | None:
+        """If that choice was the last to be tried."""
+        return self._latest.get(frozenset(kept))
 
     def overflow_note(self, kept: Kept) -> str | None:
         """About how large the float inputs may get, found by scaling one feed."""

@@ -17,7 +17,7 @@ from trtmend.pipeline.variants import Split, Variant
 
 
 @dataclass(frozen=True)
-class Targets:
+class Outputs:
     onnx: Path | None = None
     engine: Path | None = None
     builds: bool = False  # an engine is needed, even if it is not written
@@ -27,19 +27,19 @@ class Targets:
         return [path for path in (self.onnx, self.engine) if path]
 
 
-def produce(job: Job, targets: Targets) -> Iterator[Outcome]:
-    split = Split.of(job.original, job.options.split_on) if job.options.split_on else None
+def produce(job: Job, outputs: Outputs) -> Iterator[Outcome]:
+    split = Split.of(job.source, job.options.split_on) if job.options.split_on else None
     variants = split.variants if split else [Variant()]
-    written = [variant.path(path) for path in targets.paths for variant in variants]
-    if split and targets.paths:
-        written.append(Split.manifest_path(targets.paths[-1]))
-    _check_paths(job, targets, written)
+    written = [variant.path(path) for path in outputs.paths for variant in variants]
+    if split and outputs.paths:
+        written.append(Split.manifest_path(outputs.paths[-1]))
+    _check_paths(job, outputs, written)
 
     with contextlib.ExitStack() as published:
         onnx_twin, engine_twin = (
-            path and published.enter_context(publishing(path)) for path in (targets.onnx, targets.engine)
+            path and published.enter_context(publishing(path)) for path in (outputs.onnx, outputs.engine)
         )
-        staged = Targets(onnx_twin, engine_twin, targets.builds)
+        staged = Outputs(onnx_twin, engine_twin, outputs.builds)
         parts: list[tuple[str, Outcome]] = []
         for variant in variants:
             part = _produce_one(job, variant, staged)
@@ -47,30 +47,30 @@ def produce(job: Job, targets: Targets) -> Iterator[Outcome]:
             yield (outcome := Outcome(job.backend, variants=parts) if split else part)
             if part.error:
                 raise part.error
-            if staged.onnx and targets.onnx and data_path(variant.path(staged.onnx)).exists():
-                written.append(data_path(variant.path(targets.onnx)))
+            if staged.onnx and outputs.onnx and data_path(variant.path(staged.onnx)).exists():
+                written.append(data_path(variant.path(outputs.onnx)))
         if split and staged.paths:
             split.write_manifest(staged.paths[-1])
     yield replace(outcome, files=list(map(str, written)))
 
 
-def _check_paths(job: Job, targets: Targets, written: list[Path]) -> None:
+def _check_paths(job: Job, outputs: Outputs, written: list[Path]) -> None:
     options = job.options
-    if targets.onnx and targets.engine and targets.onnx.resolve() == targets.engine.resolve():
+    if outputs.onnx and outputs.engine and outputs.onnx.resolve() == outputs.engine.resolve():
         raise UsageError("--save-onnx and the output are one file")
     side_files = [Path(path) for path in (options.timing_cache, options.save_repro, options.save_failing) if path]
     for path in (*written, *side_files):
         check_writable(path, job.original.files())
 
 
-def _produce_one(job: Job, variant: Variant, staged: Targets) -> Outcome:
+def _produce_one(job: Job, variant: Variant, staged: Outputs) -> Outcome:
     options = replace(job.options, split_on=None, fixed={**job.options.fixed, **variant.fixed})
     engine = job.scratch.folder / "model.engine" if staged.builds else None
     outcome = last_of(run_stages(replace(job, options=options, engine=engine)))
-    if outcome.error or not outcome.repair:
+    if outcome.error or not outcome.draft:
         return outcome
     if staged.onnx:
-        outcome.repair.model.write(variant.path(staged.onnx))
+        outcome.draft.model.write(variant.path(staged.onnx))
     if engine and staged.engine:
         shutil.move(engine, variant.path(staged.engine))
     elif engine:

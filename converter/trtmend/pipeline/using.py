@@ -5,17 +5,16 @@ from __future__ import annotations
 from pathlib import Path
 
 from trtmend.engine import running
-from trtmend.engine.loading import Source
+from trtmend.engine.loading import EngineFiles
 from trtmend.errors import UsageError
 from trtmend.model.publishing import check_writable
 from trtmend.model.types import Feed
-from trtmend.options import Options
 from trtmend.verify import saved_inputs
 
 
 def run_engine(engine: Path, inputs: Path | None, output: Path, backend: str) -> Feed:
     """The outputs, which are also written."""
-    runtime = Source.of(engine).runtime(Options(backend=backend).backend)
+    runtime = EngineFiles.of(engine).runtime(backend)
     check_writable(output, {engine, inputs or engine})
     with running.opened(runtime, engine) as opened:
         feeds = [feed for _, feed in saved_inputs.read_feeds(inputs, opened.input_names)] if inputs else [{}]

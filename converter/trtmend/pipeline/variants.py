@@ -11,7 +11,7 @@ from trtmend.analysis.analysed import Analysed
 from trtmend.analysis.interface import as_input_value, find_input
 from trtmend.errors import UsageError
 from trtmend.model import types
-from trtmend.model.files import Model
+from trtmend.model.source import Source
 from trtmend.verify import roles
 
 MANIFEST_VERSION = 1
@@ -35,8 +35,8 @@ class Split:
     variants: list[Variant]
 
     @classmethod
-    def of(cls, model: Model, split_on: str) -> Split:
-        flag, values = _flag_values(model, split_on)
+    def of(cls, source: Source, split_on: str) -> Split:
+        flag, values = _flag_values(source, split_on)
         return cls(flag, [Variant({flag: value}) for value in values])
 
     @staticmethod
@@ -49,9 +49,9 @@ class Split:
         self.manifest_path(output).write_text(json.dumps(manifest, indent=2) + "\n", encoding="utf-8")
 
 
-def _flag_values(model: Model, split_on: str) -> tuple[str, list[Any]]:
+def _flag_values(source: Source, split_on: str) -> tuple[str, list[Any]]:
     """`split_on` is NAME, or NAME=V1,V2 to list the values."""
-    subject = Analysed(model).analyse()
+    subject = Analysed.of(source).analyse()
     is_name = any(tensor.name == split_on for tensor in subject.graph.inputs)
     name, _, listed = (split_on, "", "") if is_name or "=" not in split_on else split_on.rpartition("=")
     tensor = find_input(subject.graph, name, "--split-on")

@@ -7,7 +7,7 @@ front of the queue, so that it is analysed, judged and rewritten in turn before 
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from trtmend.analysis.conditionals import join_branches
@@ -29,14 +29,20 @@ MAX_GENERATIONS = 200  # replacements of replacements; only rules that undo each
 class Driver:
     def __init__(self, graph: Graph, context: Context, rules: Sequence[Rule], journal: Journal | None = None) -> None:
         self.journal = journal or Journal()
+        self.has_rewritten = False
         self._rewrote_by_ranges = False
         self._kept_by_ranges: list[Node] = []
         self._root, self._context, self._rules = graph, context, rules
         self._inference = Inference(context.opset, context.ranges)
         self._rules_by_kind: dict[tuple[str, bool], list[Rule]] = {}
         self._generations: dict[Node, int] = {}
+        self._analysed: set[Node] = set()
+        self._settled: set[Node] = set()
 
-    def run(self) -> None:
+    def run(self, only: Collection[Node] | None = None) -> None:
+        """With `only`, the graph has been analysed, and these nodes have changed since it was repaired."""
+        self._analysed = set() if only is None else set(self._root.walk())
+        self._settled = self._analysed.difference(only or ())
         self._sweep(self._root, self._context, 0)
         self._root.remove_unused()
 
@@ -53,7 +59,12 @@ class Driver:
             if node.is_removed:
                 continue
             self._generations.setdefault(node, generation)
-            self._inference.node(node)
+            if node in self._settled:
+                self._sweep_bodies(node, context)
+                done.append(node)
+                continue
+            if node not in self._analysed:
+                self._inference.node(node)
             if node.bodies:
                 if self._rewrite(node, context, queue, early=True):
                     continue
@@ -66,6 +77,8 @@ class Driver:
         for body in node.bodies.values():
             self._sweep(body, replace(context, enclosing=(*context.enclosing, node)), self._generations[node])
             body.remove_unused()
+        if node in self._settled:
+            return
         if node.kind == "If":
             join_branches(node)
         else:
@@ -110,6 +123,7 @@ class Driver:
             for unused in set(builder.nodes).difference(made):
                 unused.remove()
         self._commit(node, rule, problems, replacement, made)
+        self.has_rewritten = True
         self._rewrote_by_ranges |= bool(proved_by_ranges)
         queue.extendleft(reversed(made))
 

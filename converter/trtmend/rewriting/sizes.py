@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 
-from trtmend.legality.tensors import MAX_RANK
 from trtmend.model import dims, types
 from trtmend.model.dims import Atom, Dim
 from trtmend.model.graph import Tensor
 from trtmend.rewriting.builder import Builder, Value
 from trtmend.rewriting.exits import Declined
+from trtmend.targets.forms import MAX_RANK
 
 
 def size_value(b: Builder, dim: Dim, near: Iterable[Tensor] = (), known: Mapping[Dim, Value] | None = None) -> Value:

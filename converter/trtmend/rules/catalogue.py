@@ -21,10 +21,23 @@ from trtmend.rules.data_sizes import (
 from trtmend.rules.loops import collecting, trips, unrolling
 from trtmend.rules.loops import windows as loop_windows
 from trtmend.rules.misread import arithmetic
+from trtmend.rules.misread import plugins as misread_plugins
 from trtmend.rules.misread import recurrent as misread_recurrent
 from trtmend.rules.misread import spelling as misread_spelling
 from trtmend.rules.misread import windows as misread_windows
-from trtmend.rules.operators import bitwise, draws, folding, grid_sample, numeric, patches, pooling, scatter, top_k
+from trtmend.rules.operators import (
+    bitwise,
+    draws,
+    folding,
+    grid_sample,
+    numeric,
+    patches,
+    pooling,
+    powers,
+    scans,
+    scatter,
+    top_k,
+)
 from trtmend.rules.operators import bodies as standard_bodies
 from trtmend.rules.operators import products as standard_products
 from trtmend.rules.operators import spelling as standard_spelling
@@ -145,6 +158,9 @@ RULES: tuple[Rule, ...] = (
     # What the parser misreads. A recurrent layer becomes time-first before its other rules see it.
     misread_spelling.store_bytes_raw,
     misread_spelling.spell_out_default,
+    misread_spelling.leave_out_default,
+    misread_plugins.address_scatter_plainly,
+    misread_plugins.clear_empty_boxes,
     misread_spelling.inline_for_its_attribute,
     misread_spelling.scan_each_item,
     misread_spelling.cut_then_wrap,
@@ -153,6 +169,7 @@ RULES: tuple[Rule, ...] = (
     misread_spelling.count_range_exactly,
     misread_spelling.keep_every_element,
     arithmetic.log_softmax_by_difference,
+    arithmetic.log_sum_exp_by_shift,
     arithmetic.sum_exponentials_in_float,
     arithmetic.reduce_nothing,
     arithmetic.clip_by_comparison,
@@ -161,7 +178,7 @@ RULES: tuple[Rule, ...] = (
     arithmetic.keep_small_dividend,
     arithmetic.vector_as_row,
     arithmetic.drop_ignored_addend,
-    arithmetic.normalise_one_group,
+    arithmetic.normalise_groups_as_channels,
     misread_windows.drop_ignored_pads,
     misread_windows.pad_for_the_last_window,
     misread_windows.pool_magnitudes,
@@ -212,9 +229,12 @@ RULES: tuple[Rule, ...] = (
     fourier.dft_by_matmul,
     fourier.stft_by_frames,
     standard_spelling.drop_empty_operands,
+    standard_spelling.give_zero_states,
     standard_spelling.store_axes,
     standard_spelling.slice_in_full,
     standard_spelling.vector_as_matrix,
+    standard_spelling.rank_along_the_last_axis,
+    standard_spelling.slice_then_pad,
     standard_spelling.scalar_as_vector,
     standard_spelling.normalise_with_unit_axis,
     standard_spelling.hardmax_by_comparison,
@@ -246,6 +266,9 @@ RULES: tuple[Rule, ...] = (
     numeric.expm1_by_series,
     numeric.log1p_by_series,
     numeric.cumsum_along_any_axis,
+    scans.scan_in_blocks,
+    powers.raise_in_floats,
+    powers.raise_by_squaring,
     numeric.cumprod_by_doubling,
     numeric.determinant_by_elimination,
     numeric.response_by_pooling,
@@ -253,6 +276,7 @@ RULES: tuple[Rule, ...] = (
     draws.bernoulli_by_comparison,
     draws.multinomial_by_search,
     draws.dropout_by_comparison,
+    draws.draw_by_shape,
     # After the lowerings, which stand where a body is missing, slower or less exact.
     standard_bodies.inline_function_body,
     # Types and ranks that TensorRT lacks, last, so that they also serve what the others made.

@@ -59,7 +59,7 @@ def _phases(b: Builder, n: Value, k: Value, length: Value) -> tuple[Value, Value
     return b.op("Cos", angle), b.op("Sin", angle)
 
 
-@rule("STFT", fixes=[STFT], action="computed as the DFT of gathered frames")
+@rule("STFT", fixes=[STFT, MISSING_OPERATOR], action="computed as the DFT of gathered frames")
 def stft_by_frames(site: Site) -> Outcome:
     """STFT(x)[t] = DFT(window · x[t·step : t·step + length])"""
     b, node, inputs = site.b, site.node, site.inputs

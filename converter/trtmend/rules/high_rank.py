@@ -10,7 +10,7 @@ from collections.abc import Hashable, Sequence
 
 from trtmend.analysis.traits import ELEMENTWISE, Trait, kinds_with
 from trtmend.analysis.values import elements_of, integers, is_given
-from trtmend.legality.tensors import HIGH_RANK, MAX_RANK
+from trtmend.legality.tensors import HIGH_RANK
 from trtmend.model import dims, types
 from trtmend.model.dims import Dim
 from trtmend.model.graph import Tensor
@@ -20,6 +20,7 @@ from trtmend.rewriting.builder import Builder, Value
 from trtmend.rewriting.exits import Declined
 from trtmend.rewriting.rule import Outcome, Site, rule
 from trtmend.rewriting.sizes import size_value
+from trtmend.targets.forms import MAX_RANK
 
 CODES = (HIGH_RANK,)
 _ACTION = "computed at a lower rank, with neighbouring axes merged"

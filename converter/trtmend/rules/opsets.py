@@ -80,7 +80,8 @@ def _dft(b: Builder, node: Node, operands: list[Any], changed: dict[str, Any]) -
 
 
 def _grid_sample(b: Builder, node: Node, operands: list[Any], changed: dict[str, Any]) -> None:
-    changed["mode"] = node.attrs.get("mode", "bilinear").removeprefix("bi")
+    mode = node.attrs.get("mode", "bilinear").removeprefix("bi")
+    changed["mode"] = None if mode == "linear" else mode  # the default, which every parser reads
 
 
 def _group_normalization(b: Builder, node: Node, operands: list[Any], changed: dict[str, Any]) -> None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from trtmend.analysis.values import single_element
-from trtmend.legality.backend import DATA_SIZED_LAYERS
 from trtmend.legality.shape_operands import decides_a_shape
 from trtmend.model import types
 from trtmend.model.graph import Tensor
@@ -13,6 +12,7 @@ from trtmend.rewriting.builder import Builder, Value
 from trtmend.rewriting.exits import Declined
 from trtmend.rewriting.rule import Site
 from trtmend.rules.data_sizes.fence import fenced
+from trtmend.targets.operators import NON_ZERO
 
 
 def flag_as_size(site: Site, condition: Value) -> Value:
@@ -20,7 +20,7 @@ def flag_as_size(site: Site, condition: Value) -> Value:
     b, condition = site.b, site.b.scalar(condition)
     if not condition.tensor.sources:
         return b.where(condition, 1, 0)
-    if site.context.backend.has(DATA_SIZED_LAYERS):
+    if site.context.backend.has(NON_ZERO):
         return b.dim(b.op("NonZero", b.reshape(condition, [1])), 1)
     if site.context.cautious and not site.context.enclosing:  # the If below does not build beside a Loop
         return fenced(b, condition)

@@ -57,7 +57,7 @@ class Tracker:
         probe.graph.set_outputs([*probe.graph.outputs, counts.tensor])
         probe.graph.declared_outputs.append(onnx.helper.make_tensor_value_info(_COUNTS, types.INT64, [len(self.arms)]))
         with contextlib.suppress(CannotLoad):
-            self._runner = Runner(probe.export(), scratch)
+            self._runner = Runner(probe.model, scratch)
 
     def _list_arms(self, graph: Graph, parent: Arm | None, ranges: Ranges) -> None:
         for node in graph.nodes:

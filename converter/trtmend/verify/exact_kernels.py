@@ -7,10 +7,8 @@ weights as uint8, with the zero point moved by 128, are summed exactly.
 from __future__ import annotations
 
 from trtmend.model import types
-from trtmend.model.files import Model
 from trtmend.model.graph import Node, Tensor
 from trtmend.rewriting.builder import Builder, Value
-from trtmend.verify.subject import Subject
 
 # Where each operator has its weights, and their zero point. ConvInteger may take either operand for them.
 _WEIGHTS = {
@@ -23,16 +21,7 @@ _WEIGHTS = {
 }
 
 
-def with_exact_kernels(original: Subject) -> Model | None:
-    """A model of the same meaning that ONNX Runtime computes exactly. None if it does that for the original."""
-    if not any(map(_takes_a_shortcut, original.graph.walk())):
-        return None
-    copy = original.copy()
-    copy.rewire(_exact)
-    return copy.export()
-
-
-def _takes_a_shortcut(node: Node) -> bool:
+def takes_a_shortcut(node: Node) -> bool:
     if node.kind == "com.microsoft::MatMulNBits":
         return node.attrs.get("accuracy_level", 0) > 1  # which lets it round its activations
     is_unsigned = node.kind == "ConvInteger" or (node.kind in _WEIGHTS and node.inputs[0].dtype != types.INT8)
@@ -43,8 +32,8 @@ def _signed_weights(node: Node) -> list[tuple[int, int]]:
     return [pair for pair in _WEIGHTS.get(node.kind, ()) if node.inputs[pair[0]].dtype == types.INT8]
 
 
-def _exact(b: Builder, node: Node) -> list[Value] | None:
-    if not _takes_a_shortcut(node):
+def computed_exactly(b: Builder, node: Node) -> list[Value] | None:
+    if not takes_a_shortcut(node):
         return None
     operands = [b.value(tensor) for tensor in node.inputs]
     for weights, zero in _signed_weights(node):

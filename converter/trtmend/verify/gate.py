@@ -8,11 +8,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from trtmend.analysis.analysed import Analysed
 from trtmend.analysis.interface import fed_inputs
 from trtmend.analysis.suggestions import flags_to_copy
 from trtmend.errors import UsageError
-from trtmend.model.files import Model, Scratch
+from trtmend.model.files import Scratch
 from trtmend.model.record import Record
+from trtmend.model.source import Source
 from trtmend.model.types import Feed
 from trtmend.options import Options
 from trtmend.results import FAILED, Comparison
@@ -45,7 +47,12 @@ class Gate:
     """
 
     def __init__(
-        self, original: Model, candidate: Model | None, record: Record, options: Options, scratch: Scratch
+        self,
+        original: Source | Analysed,
+        candidate: Analysed | None,
+        record: Record,
+        options: Options,
+        scratch: Scratch,
     ) -> None:
         self._options, self._scratch, self._record = options, scratch, record
         self._original = Original(original, candidate, record, options, scratch)
@@ -86,7 +93,7 @@ class Gate:
         maker = FeedMaker(self.subject, None, (profile.parts or [profile])[0], self._options, fixed)
         return maker.make(maker.basic_recipes()[1])
 
-    def with_fixed_noise(self, model: Model) -> Model:
+    def with_fixed_noise(self, model: Analysed) -> Analysed:
         """With its random operators drawing what the original's draw."""
         return self._original.noise.fixed_in(model)
 
@@ -105,18 +112,18 @@ class Gate:
             )
         return None
 
-    def compare_model(self, candidate: Model, runnable: Model | None = None) -> Comparison:
+    def compare_model(self, candidate: Analysed, runnable: Analysed | None = None) -> Comparison:
         """`runnable` is run in place of `candidate`, whose types ONNX Runtime has too few kernels for."""
-        graphs = self.subject.model.proto.graph, candidate.proto.graph
+        graphs = self.subject.model.proto.graph, candidate.model.proto.graph
         if problems := interface.differences(*graphs, self._record, self._original.fixed):
             outputs = [failure(name, message) for name, message in problems.items()]
             return Comparison(status=FAILED, message="the inputs and outputs differ", outputs=outputs)
         comparison = self._of_model(runnable or candidate, self._scratch, self.compare)
         if comparison.divergence:
-            comparison.divergence = as_in_candidate(comparison.divergence, candidate.proto.graph)
+            comparison.divergence = as_in_candidate(comparison.divergence, candidate.model.proto.graph)
         return comparison
 
-    def try_model(self, runnable: Model) -> Comparison:
+    def try_model(self, runnable: Analysed) -> Comparison:
         """As `compare_model`, for one of many: it starts with the feed that failed last, and explains no failure."""
 
         def hear(contender: Contender, title: str) -> Comparison:
@@ -128,14 +135,14 @@ class Gate:
         with Scratch() as scratch:
             return self._of_model(runnable, scratch, hear)
 
-    def _of_model(self, model: Model, scratch: Scratch, hear: Callable[[Contender, str], Comparison]) -> Comparison:
+    def _of_model(self, model: Analysed, scratch: Scratch, hear: Callable[[Contender, str], Comparison]) -> Comparison:
         if skipped := self.not_run():
             return skipped
         steady, _ = for_onnxruntime(self.with_fixed_noise(model))
         lenient = self.trials.reference == ONNX_REFERENCE
         trusted = (self._original.other or self.subject).suits_onnxruntime
         try:
-            contender = OnnxContender(steady, scratch, lenient, trusted, self._seconds)
+            contender = OnnxContender(steady.model, scratch, lenient, trusted, self._seconds)
         except CannotLoad as error:
             return Comparison(status=FAILED, message=f"the candidate cannot be loaded: {error}")
         return hear(contender, "the model")

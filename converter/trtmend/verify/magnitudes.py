@@ -44,7 +44,7 @@ class Meter:
         graph.declared_outputs = [onnx.helper.make_tensor_value_info(_ENDS, types.FLOAT, [None])]
         self._runner: Runner | None = None
         with contextlib.suppress(CannotLoad):
-            self._runner = Runner(probe.export(), scratch)
+            self._runner = Runner(probe.model, scratch)
 
     def peaks(self, feed: Feed) -> dict[str, float]:
         """The largest magnitude in each tensor; nothing if the model fails."""

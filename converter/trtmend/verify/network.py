@@ -6,21 +6,23 @@ import contextlib
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
+from trtmend.analysis.analysed import Analysed
 from trtmend.engine.network import NetworkFault, NotComputable, NotParsed, ParsedNetwork
-from trtmend.model.files import Model, Scratch
+from trtmend.model.files import Scratch
 from trtmend.model.graph import Graph
 from trtmend.model.types import Feed
 from trtmend.results import FAILED, PASSED, Comparison
+from trtmend.targets import Target
 from trtmend.verify.gate import Gate
 from trtmend.verify.runners import RunFailed
 
 _WRITE_AT_INDICES = ("Scatter", "ScatterElements", "ScatterND", "MaxUnpool")
 
 
-def compare_network(gate: Gate, model: Model, backend: str, scratch: Scratch) -> Comparison:
-    path = scratch.path_of(gate.with_fixed_noise(model))
+def compare_network(gate: Gate, model: Analysed, backend: Target, scratch: Scratch) -> Comparison:
+    path = scratch.path_of(gate.with_fixed_noise(model).model)
     try:
-        with ParsedNetwork(path, backend, own_scatters(gate.subject.graph)) as parsed:
+        with ParsedNetwork(path, backend.name, own_scatters(gate.subject.graph)) as parsed:
             return gate.compare(_Network(parsed), "the parsed network")
     except NotParsed as refusal:
         where = f" at '{refusal.node}'" if refusal.node else ""

@@ -5,12 +5,14 @@ from __future__ import annotations
 import functools
 from collections.abc import Collection
 
+from trtmend.analysis.analysed import Analysed
 from trtmend.analysis.interface import as_input_value, find_input
 from trtmend.analysis.profiles import resolve_profile
 from trtmend.model import types
-from trtmend.model.files import Model, Scratch
+from trtmend.model.files import Scratch
 from trtmend.model.graph import Tensor
 from trtmend.model.record import Record
+from trtmend.model.source import Source
 from trtmend.model.types import Feed
 from trtmend.options import Options
 from trtmend.verify.contender import traced
@@ -24,13 +26,13 @@ class Original:
     """`candidate` is only read for the feeds that it calls for, and for its random operators."""
 
     def __init__(
-        self, model: Model, candidate: Model | None, record: Record, options: Options, scratch: Scratch
+        self, model: Source | Analysed, candidate: Analysed | None, record: Record, options: Options, scratch: Scratch
     ) -> None:
         self.options, self.scratch, self.record = options, scratch, record
-        self.subject = subject = Subject(model)
+        self.subject = subject = Subject.of(model)
         self.profile = resolve_profile(subject.graph, options, record)
         subject.analyse()
-        self.other = Subject(candidate).analyse(subject) if candidate and candidate is not model else None
+        self.other = Subject.of(candidate).analyse(subject) if candidate else None
         names = {tensor.name for tensor in subject.graph.inputs}
         fixed = {name: value for name, value in record.fixed.items() if name in names} | dict(options.fixed)
         self.fixed: Feed = {
@@ -44,8 +46,8 @@ class Original:
         }
 
     @functools.cached_property
-    def _steadied(self) -> tuple[Model, list[str]]:
-        return for_onnxruntime(self.noise.fixed_in(self.subject.model))
+    def _steadied(self) -> tuple[Analysed, list[str]]:
+        return for_onnxruntime(self.noise.fixed_in(self.subject))
 
     @property
     def notes(self) -> list[str]:
@@ -55,13 +57,13 @@ class Original:
     def steady(self) -> Subject:
         """The model that is run in its place."""
         model = self._steadied[0]
-        return self.subject if model is self.subject.model else Subject(model).analyse(self.subject)
+        return self.subject if model is self.subject else Subject.of(model).analyse(self.subject)
 
     def start(self) -> Runner:
-        return Runner(self._steadied[0], self.scratch, trusted=self.subject.suits_onnxruntime)
+        return Runner(self._steadied[0].model, self.scratch, trusted=self.subject.suits_onnxruntime)
 
     def trace(self, feed: Feed, names: Collection[str]) -> Feed:
-        return traced(self._steadied[0], feed, names, self.subject.suits_onnxruntime)
+        return traced(self._steadied[0].model, feed, names, self.subject.suits_onnxruntime)
 
     @functools.cached_property
     def _lineages(self) -> dict[Tensor, Lineage]:

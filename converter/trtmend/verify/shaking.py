@@ -86,7 +86,7 @@ class _Shaken:
 
     def model(self) -> Model:
         self._probe.rewire(self._change)
-        return self._probe.export()
+        return self._probe.model
 
     def _change(self, b: Builder, node: Node) -> Sequence[Value] | None:
         # What follows from sizes and constants alone is the same in every implementation, or else is a fault.
@@ -175,4 +175,4 @@ def without_doubles(subject: Subject) -> Model:
 
     probe = subject.copy()
     probe.rewire(change)
-    return probe.export()
+    return probe.model

@@ -6,15 +6,14 @@ import contextlib
 from collections.abc import Collection
 
 import numpy as np
-import onnx
 
+from trtmend.analysis.analysed import Analysed
 from trtmend.analysis.traits import Trait, kinds_with
-from trtmend.model import storage, types
-from trtmend.model.files import Model
+from trtmend.model import types
 from trtmend.model.graph import Graph, Node
 from trtmend.rewriting.builder import Builder, Value
 from trtmend.rewriting.exits import Declined, NeedsOpset
-from trtmend.verify.exact_kernels import with_exact_kernels
+from trtmend.verify.exact_kernels import computed_exactly, takes_a_shortcut
 from trtmend.verify.lineage import is_random
 from trtmend.verify.subject import Subject
 
@@ -33,10 +32,10 @@ class Noise:
         if candidate and len(_random_names(candidate)) != len(self._names):
             self._names = []  # they cannot be paired, so all read one table
 
-    def fixed_in(self, model: Model) -> Model:
+    def fixed_in(self, model: Analysed) -> Analysed:
         if not _holds(model, _MAY_BE_RANDOM):
             return model
-        probe = Subject(model).analyse()
+        probe = Subject.of(model).analyse()
         if not any(map(is_random, probe.graph.walk())):
             return model
         own = _random_names(probe.graph)
@@ -51,11 +50,11 @@ class Noise:
             return None
 
         probe.rewire(change)
-        return probe.export()
+        return probe
 
 
-def _holds(model: Model, operators: Collection[str]) -> bool:
-    return any(node.op_type in operators for node in storage.nodes_in(model.proto))
+def _holds(model: Analysed, operators: Collection[str]) -> bool:
+    return any(node.op in operators for node in model.graph.walk())
 
 
 def _random_names(graph: Graph) -> list[str]:
@@ -97,31 +96,32 @@ def _classes(b: Builder, logits: Value, count: int, rng: np.random.Generator) ->
     return b.minimum(b.along("ReduceSum", below, [2], keepdims=0), b.dim(logits, 1) - 1)
 
 
-def for_onnxruntime(model: Model) -> tuple[Model, list[str]]:
+def for_onnxruntime(model: Analysed) -> tuple[Analysed, list[str]]:
     """The model as ONNX Runtime computes it best, and a sentence for each change."""
-    notes = []
-    if any(map(_leaves_order_open, storage.nodes_in(model.proto))):
-        probe = Subject(model).analyse()
-        probe.rewire(_sorting)
-        model = probe.export()
+    changes, notes = [], []
+    if any(map(_leaves_order_open, model.graph.walk())):
+        changes.append(_sorting)
     if _holds(model, _FOURIER):
-        probe = Subject(model).analyse()
-        probe.rewire(_in_double)
-        model = probe.export()
+        changes.append(_in_double)
         notes.append("The reference computes Fourier transforms in double, since its float32 ones are inexact.")
-    if _holds(model, _QUANTISED) and (exact := with_exact_kernels(Subject(model).analyse())):
-        model = exact
+    if not changes and not _holds(model, _QUANTISED):
+        return model, notes
+    probe = Subject.of(model).analyse()
+    if any(map(takes_a_shortcut, probe.graph.walk())):
+        changes.append(computed_exactly)
         notes.append("The reference computes quantised operators exactly, where ONNX Runtime's kernels would not.")
-    return model, notes
+    for change in changes:
+        probe.rewire(change)
+    return probe if changes else model, notes
 
 
-def _leaves_order_open(node: onnx.NodeProto) -> bool:
-    return node.op_type == "TopK" and any(entry.name == "sorted" and not entry.i for entry in node.attribute)
+def _leaves_order_open(node: Node) -> bool:
+    return node.kind == "TopK" and not node.attrs.get("sorted", 1)
 
 
 def _sorting(b: Builder, node: Node) -> list[Value] | None:
     """TensorRT always sorts, which the standard allows."""
-    if node.kind != "TopK" or node.attrs.get("sorted", 1):
+    if not _leaves_order_open(node):
         return None
     return b.like(node, [b.value(tensor) for tensor in node.inputs], sorted=1)
 

@@ -36,6 +36,7 @@ class Subject(Analysed):
 
     def rewire(self, change: Callable[[Builder, Node], Sequence[Value] | None]) -> None:
         """Puts in each node's place what `change` builds for it, if it gives results. These keep the old names."""
+        self._written = None
         inference = Inference(self.opset)
         for graph in [self.graph, *(body for node in self.graph.walk() for body in node.bodies.values())]:
             nodes: list[Node] = []

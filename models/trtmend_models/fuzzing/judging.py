@@ -18,14 +18,12 @@ from onnx import helper
 from trtmend.engine.network.evaluation import Program
 from trtmend.engine.network.failures import NotComputable, NotParsed
 from trtmend.engine.network.reading import parse
-from trtmend.legality.backend import RTX, Backend
 from trtmend.legality.problem import IMPOSSIBLE_RANGE
 from trtmend.model.files import Model
-from trtmend.options import Options
-from trtmend.pipeline.mend import mend
 from trtmend_models.cases import Case, Feed
 from trtmend_models.fuzzing.writer import Sample
 from trtmend_models.matching import assert_outputs_match
+from trtmend_models.mending import repaired_for
 from trtmend_models.stock_build import stock_refusal
 
 SECONDS_TO_RUN = 10
@@ -46,7 +44,7 @@ Reference = list[tuple[Feed, list[np.ndarray]]]
 
 @dataclass(frozen=True)
 class Checks:
-    backend: Backend = RTX
+    backend: str = "rtx"
     network: bool = False
     build: bool = False
     cautious: bool = False  # the safer forms that trtmend falls back on when a build fails
@@ -70,7 +68,7 @@ def judge(sample: Sample, checks: Checks) -> Verdict:
         for point in ("min", "opt", "max")
     }
     try:
-        mended = mend(original, Options.of(ranges | sample.options), checks.backend, checks.cautious)
+        mended = repaired_for(checks.backend, original.proto, checks.cautious, **ranges | sample.options)
     except Exception as error:
         place = traceback.extract_tb(error.__traceback__)[-1]
         return Verdict(CRASHES, f"{error!r} at {Path(place.filename).name}:{place.lineno}")
@@ -164,7 +162,7 @@ def _judge_network(sample: Sample, reference: Reference, rewritten: onnx.ModelPr
     with tempfile.TemporaryDirectory() as folder:
         onnx.save(rewritten, path := Path(folder) / "model.onnx")
         try:
-            program = Program(parse(path, RTX.name))
+            program = Program(parse(path, "rtx"))
             fault = _first_difference(
                 sample, reference, lambda: lambda feed: list(program.run(feed, SECONDS_TO_RUN).values())
             )

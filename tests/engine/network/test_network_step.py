@@ -120,7 +120,7 @@ def test_weights_that_the_bindings_do_not_convert_are_read_from_the_network():
 def test_one_parse_serves_many_feeds_and_outlives_a_fault(saved):
     model = saved(parse("(float[3] x, int64 i) => (float y) { n = Neg(x) [pick] y = Gather(n, i) }"))
     feed = {"x": np.float32([1, 2, 3]), "i": np.int64(3)}
-    with ParsedNetwork(model) as held:
+    with ParsedNetwork(model, "rtx") as held:
         model.unlink()
         with pytest.raises(NetworkFault, match="out of bounds") as fault:
             held.run(feed)
@@ -130,7 +130,7 @@ def test_one_parse_serves_many_feeds_and_outlives_a_fault(saved):
 
 
 def test_a_crash_of_the_child_leaves_the_result_unknown(saved):
-    with ParsedNetwork(saved(parse(TRIANGLE))) as held:
+    with ParsedNetwork(saved(parse(TRIANGLE)), "rtx") as held:
         held._worker._process.kill()
         with pytest.raises(NotComputable, match="ended with"):
             held.run({"x": floats(4, 4)})
@@ -138,7 +138,7 @@ def test_a_crash_of_the_child_leaves_the_result_unknown(saved):
 
 def test_a_refusal_names_the_node(saved):
     with pytest.raises(NotParsed) as refusal:
-        ParsedNetwork(saved(parse("(float[2,2] x) => (float y) { [determinant] y = Det(x) }")))
+        ParsedNetwork(saved(parse("(float[2,2] x) => (float y) { [determinant] y = Det(x) }")), "rtx")
     assert refusal.value.node == "determinant"
 
 

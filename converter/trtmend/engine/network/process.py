@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from trtmend.engine import child
-from trtmend.engine.backends import GPU_FREE_WORKER
+from trtmend.engine.drivers import driver_of
 from trtmend.engine.network.evaluation import TIME_LIMIT, Feed, Program
 from trtmend.engine.network.failures import NetworkError, NotComputable
 from trtmend.engine.network.reading import parse
 from trtmend.errors import UnavailableError
-from trtmend.legality.backend import RTX
+from trtmend.targets import Target
 
 _held: list[Program] = []  # in the child
 
@@ -24,10 +24,9 @@ class ParsedNetwork:
     `may_collide` is `Program`'s. Raises NotParsed or NotComputable.
     """
 
-    def __init__(self, model: Path | str, backend: str = RTX.name, may_collide: tuple[str, ...] = ()) -> None:
+    def __init__(self, model: Path | str, backend: str, may_collide: tuple[str, ...] = ()) -> None:
         with contextlib.ExitStack() as stack:
-            # Standard TensorRT holds on to the GPU, so its process is not kept for the next network.
-            self._worker = stack.enter_context(child.borrowed(GPU_FREE_WORKER if backend == RTX.name else None))
+            self._worker = stack.enter_context(child.borrowed(driver_of(Target.named(backend)).worker_kind))
             self._ask("parse", Path(model).resolve(), backend, may_collide)
             self._resources = stack.pop_all()
 

@@ -14,7 +14,7 @@ from trtmend.engine.network.failures import NotParsed
 from trtmend.engine.network.formulas import FORMULAS
 from trtmend.engine.network.layers import Construct, Layer, Network, Tensor
 from trtmend.engine.network.weights import dtype_of, opaque_values
-from trtmend.legality.backend import RTX, TENSORRT
+from trtmend.targets import Target
 
 # Boundary layers: the attribute that names their construct, and their settings.
 _BOUNDARIES = {
@@ -33,7 +33,7 @@ _NODE_NAME = re.compile(r"\[ONNX Layer: (.*?)(?: \| .*)?\]", re.DOTALL)
 
 def parse(model: Path, backend: str) -> Network:
     # With our plugins unregistered, the parser inlines the native form that each plugin node carries.
-    trt = libraries.load_tensorrt(RTX if backend == RTX.name else TENSORRT)
+    trt = libraries.load_tensorrt(Target.named(backend))
     builder = libraries.new_builder(trt)
     definition = libraries.new_network(trt, builder)
     parser = trt.OnnxParser(definition, libraries.logger(trt))

@@ -10,9 +10,11 @@ from trtmend.legality.problem import Code, Context
 from trtmend.model import dims, types
 from trtmend.model.graph import Node, Tensor
 from trtmend.model.marks import Mark
+from trtmend.targets import readings
 
 LOG_SOFTMAX = Code("misread-log-softmax")
 LONG_HALF_SUM = Code("misread-log-sum-exp")
+PLAIN_LOG_SUM_EXP = Code("misread-exponentials")
 IDLE_REDUCTION = Code("misread-reduction")
 CLIP_BOUNDS = Code("misread-clip")
 HALF_MEAN = Code("misread-mean")
@@ -27,7 +29,7 @@ _BOUNDED = ("Tanh", "Sigmoid", "Softmax")
 _LARGEST_HALF = int(np.finfo(np.float16).max)
 
 
-@misread(LOG_SOFTMAX, "LogSoftmax")
+@misread(LOG_SOFTMAX, "LogSoftmax", unless=readings.LOG_SOFTMAX)
 def log_of_softmax(node: Node, context: Context) -> str | None:
     source = node.inputs[0].producer
     if node.inputs[0].dtype == types.FLOAT and source and source.kind in _BOUNDED:
@@ -35,7 +37,7 @@ def log_of_softmax(node: Node, context: Context) -> str | None:
     return "TensorRT's parser takes the logarithm of a Softmax, which is -inf wherever that rounds to 0"
 
 
-@misread(LONG_HALF_SUM, "ReduceLogSumExp")
+@misread(LONG_HALF_SUM, "ReduceLogSumExp", unless=readings.LONG_HALF_SUM)
 def long_sum_in_half(node: Node, context: Context) -> str | None:
     x = node.inputs[0]
     if x.dtype != types.FLOAT16:
@@ -47,7 +49,14 @@ def long_sum_in_half(node: Node, context: Context) -> str | None:
     return f"TensorRT's parser keeps the sum in float16, which more than {_LARGEST_HALF} elements can overflow"
 
 
-@misread(IDLE_REDUCTION, "ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceSumSquare")
+@misread(PLAIN_LOG_SUM_EXP, "ReduceLogSumExp", unless=readings.LOG_SUM_EXP)
+def plain_sum_of_exponentials(node: Node, context: Context) -> str | None:
+    if node.inputs[0].dtype in types.INTEGERS:
+        return None
+    return f"the parser of {context.backend} ignores its axes input, and lets the exponentials overflow"
+
+
+@misread(IDLE_REDUCTION, "ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceSumSquare", unless=readings.IDLE_REDUCTION)
 def reduction_over_no_axis(node: Node, context: Context) -> str | None:
     axes = node.input(1)
     if node.attrs.get("noop_with_empty_axes") == 1 and (axes is None or axes.shape == (0,)):
@@ -55,7 +64,7 @@ def reduction_over_no_axis(node: Node, context: Context) -> str | None:
     return None
 
 
-@misread(CLIP_BOUNDS, "Clip")
+@misread(CLIP_BOUNDS, "Clip", unless=readings.CROSSED_CLIP_BOUNDS)
 def constant_bounds(node: Node, context: Context) -> str | None:
     low, high = (_bound(node, position, name) for position, name in ((1, "min"), (2, "max")))
     dtype = node.inputs[0].dtype
@@ -73,14 +82,14 @@ def _bound(node: Node, position: int, attribute: str) -> float | None:
     return None if operand.constant is None or operand.constant.size != 1 else operand.constant.item()
 
 
-@misread(HALF_MEAN, "Mean")
+@misread(HALF_MEAN, "Mean", unless=readings.HALF_MEAN)
 def mean_of_halves(node: Node, context: Context) -> str | None:
     if node.inputs[0].dtype in (types.FLOAT16, types.BFLOAT16):
         return "TensorRT's parser writes the factor 1/n as a float32, and reads half of its bits as a 16-bit float"
     return None
 
 
-@misread(INTEGER_POWER, "Pow")
+@misread(INTEGER_POWER, "Pow", unless=readings.EXACT_INTEGER_POWER)
 def integer_power(node: Node, context: Context) -> str | None:
     base, exponent = node.inputs
     is_whole = exponent.dtype in types.INTEGERS or (exponent.constant is not None and not (exponent.constant % 1).any())
@@ -89,7 +98,7 @@ def integer_power(node: Node, context: Context) -> str | None:
     return None
 
 
-@misread(INFINITE_DIVISOR, "Mod")
+@misread(INFINITE_DIVISOR, "Mod", unless=readings.INFINITE_DIVISOR)
 def infinite_divisor(node: Node, context: Context) -> str | None:
     divisor = node.inputs[1]
     if node.attrs.get("fmod") and _may_be_infinite(divisor) and NEEDS_NO_INFINITY not in node.marks:
@@ -101,7 +110,7 @@ def _may_be_infinite(tensor: Tensor) -> bool:
     return tensor.dtype in types.FLOATS and (tensor.constant is None or not np.isfinite(tensor.constant).all())
 
 
-@misread(VECTOR_PRODUCT, "MatMul")
+@misread(VECTOR_PRODUCT, "MatMul", unless=readings.VECTOR_PRODUCT)
 def vector_times_batch(node: Node, context: Context) -> str | None:
     vector, matrices = node.inputs
     if vector.rank == 1 and any(size != 1 for size in (matrices.shape or ())[:-2]):
@@ -109,7 +118,7 @@ def vector_times_batch(node: Node, context: Context) -> str | None:
     return None
 
 
-@misread(IGNORED_ADDEND, "Gemm")
+@misread(IGNORED_ADDEND, "Gemm", unless=readings.IGNORED_ADDEND)
 def addend_times_zero(node: Node, context: Context) -> str | None:
     addend = node.input(2)
     if addend and node.attrs.get("beta") == 0 and _may_be_infinite(addend):
@@ -117,7 +126,7 @@ def addend_times_zero(node: Node, context: Context) -> str | None:
     return None
 
 
-@misread(ONE_GROUP, "GroupNormalization")
+@misread(ONE_GROUP, "GroupNormalization", unless=readings.ONE_GROUP)
 def one_group(node: Node, context: Context) -> str | None:
     if node.attrs.get("num_groups") == 1 and (node.inputs[0].shape or ())[1:2] != (1,):
         return "with one group, TensorRT's parser makes the layer of an InstanceNormalization, which has one a channel"

@@ -7,15 +7,15 @@ from typing import Any
 
 from trtmend.analysis.schemas import NEWEST_OPSET, signature_of
 from trtmend.analysis.traits import ELEMENTWISE
-from trtmend.legality.backend import DATA_SIZED_LAYERS
 from trtmend.legality.misread.forms import misread
 from trtmend.legality.problem import Code, Context
 from trtmend.model.graph import Node
+from trtmend.targets import readings
 
 UNKNOWN_ATTRIBUTE = Code("unknown-attribute")
-WRONG_DEFAULT = Code("misread-default")
 ODD_INTEGER = Code("misread-integer")
 BATCHED_SCAN = Code("misread-scan")
+CUBIC_SAMPLING = Code("misread-grid-sample")
 
 NEWEST_READ = 24  # the sweep shows that the parser reads the attributes up to this opset, but for those listed here
 HAMMING_FACTORS = 29  # the opset that gives HammingWindow its factors as attributes, with new defaults
@@ -28,7 +28,11 @@ _OFFSETS = {"Shape": ("start", "end"), "EyeLike": ("k",)}  # the parser cuts the
 _FAR = 2**30
 
 
-@misread(UNKNOWN_ATTRIBUTE, advice=f"Export the model without that attribute, as opset {NEWEST_READ} would spell it.")
+@misread(
+    UNKNOWN_ATTRIBUTE,
+    advice=f"Export the model without that attribute, as opset {NEWEST_READ} would spell it.",
+    unless=readings.NEW_ATTRIBUTES,
+)
 def unknown_attribute(node: Node, context: Context) -> str | None:
     if node.op == "HammingWindow" and node.opset >= HAMMING_FACTORS:
         return "TensorRT's parser ignores alpha and beta, and takes the factors of older opsets"
@@ -47,22 +51,6 @@ def _is_read(op: str, name: str) -> bool:
     return is_old or name in _ONLY_ROUNDING or name.lower().startswith(_OF_TENSORRT)
 
 
-def wrong_default(node: Node, context: Context) -> dict[str, Any]:
-    """The attribute that the node leaves out and the parser fills in wrongly, with its true default."""
-    if node.op == "Trilu" and "upper" not in node.attrs:
-        return {"upper": 1}
-    if node.op == "RoiAlign" and "sampling_ratio" not in node.attrs and context.backend.has(DATA_SIZED_LAYERS):
-        return {"sampling_ratio": 0}
-    return {}
-
-
-@misread(WRONG_DEFAULT, "Trilu", "RoiAlign")
-def omitted_attribute(node: Node, context: Context) -> str | None:
-    for name, value in wrong_default(node, context).items():
-        return f"where {name} is left out, TensorRT's parser takes it as {1 - value}, and ONNX as {value}"
-    return None
-
-
 def odd_integers(node: Node) -> dict[str, Any]:
     """For each flag that is neither 0 nor 1, and each offset past 32 bits, a plain value that means the same."""
     flags = (name for name in _SET_AT_ONE + _SET_UNLESS_ZERO if node.attrs.get(name, 0) not in (0, 1))
@@ -72,14 +60,14 @@ def odd_integers(node: Node) -> dict[str, Any]:
     }
 
 
-@misread(ODD_INTEGER)
+@misread(ODD_INTEGER, unless=readings.ODD_INTEGERS)
 def odd_integer(node: Node, context: Context) -> str | None:
     for name in odd_integers(node):
         return f"TensorRT's parser does not read {name}={node.attrs[name]} as ONNX Runtime does"
     return None
 
 
-@misread(BATCHED_SCAN, "Scan", advice="Export the model with opset 9 or newer.")
+@misread(BATCHED_SCAN, "Scan", advice="Export the model with opset 9 or newer.", unless=readings.BATCHED_SCAN)
 def batched_scan(node: Node, context: Context) -> str | None:
     if node.opset > 8:
         return None
@@ -88,4 +76,11 @@ def batched_scan(node: Node, context: Context) -> str | None:
     body = node.bodies["body"]
     if any(inner.kind not in ELEMENTWISE for inner in body.nodes) or len({x.rank for x in body.inputs}) > 1:
         return "TensorRT's parser hands the body of an opset-8 Scan the whole batch, where it expects one item"
+    return None
+
+
+@misread(CUBIC_SAMPLING, "GridSample", advice="Export the model with opset 19.", unless=readings.GRID_SAMPLE_MODES)
+def cubic_sampling(node: Node, context: Context) -> str | None:
+    if node.attrs.get("mode") == "cubic":
+        return f"the parser of {context.backend} knows that mode only as bicubic, and samples the nearest pixel"
     return None

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from trtmend.legality.problem import Code, Context, Problem
 from trtmend.model.graph import Node
+from trtmend.targets import Fact
 
 Cause = Callable[[Node, Context], str | None]
 
@@ -18,14 +19,15 @@ class Form:
     ops: tuple[str, ...]  # empty: any operator
     cause: Cause
     advice: str
+    unless: Fact  # a target that has this reads the form rightly
 
 
 FORMS: list[Form] = []
 
 
-def misread(code: Code, *ops: str, advice: str = "") -> Callable[[Cause], Cause]:
+def misread(code: Code, *ops: str, unless: Fact, advice: str = "") -> Callable[[Cause], Cause]:
     def register(cause: Cause) -> Cause:
-        FORMS.append(Form(code, ops, cause, advice))
+        FORMS.append(Form(code, ops, cause, advice, unless))
         return cause
 
     return register
@@ -33,7 +35,7 @@ def misread(code: Code, *ops: str, advice: str = "") -> Callable[[Cause], Cause]
 
 def problems(node: Node, context: Context) -> Iterator[Problem]:
     for form in _forms_of(node.op):
-        if cause := form.cause(node, context):
+        if (cause := form.cause(node, context)) and not context.backend.has(form.unless):
             yield Problem(form.code, cause, form.advice, miscomputes=True)
 
 

@@ -15,6 +15,7 @@ from trtmend.model import types
 from trtmend.model.graph import Node, Tensor
 from trtmend.model.marks import Mark
 from trtmend.model.storage import Stored
+from trtmend.targets import readings
 
 WIDELY_STORED = Code("misread-constant")
 WRAP_AFTER_CUT = Code("misread-pad")
@@ -39,7 +40,7 @@ def _is_in_int32_field(stored: Stored) -> bool:
     return bool(proto.int32_data)
 
 
-@misread(WIDELY_STORED)
+@misread(WIDELY_STORED, unless=readings.WIDELY_STORED)
 def bytes_stored_as_int32(node: Node, context: Context) -> str | None:
     # A Constant's readers are repaired in its place.
     if any(node.op != "Constant" or tensor.exits for tensor in widely_stored(node)):
@@ -47,7 +48,7 @@ def bytes_stored_as_int32(node: Node, context: Context) -> str | None:
     return None
 
 
-@misread(WRAP_AFTER_CUT, "Pad")
+@misread(WRAP_AFTER_CUT, "Pad", unless=readings.WRAP_AFTER_CUT)
 def wrap_with_negative_pads(node: Node, context: Context) -> str | None:
     if node.attrs.get("mode") != "wrap" or ONLY_GROWS in node.marks:
         return None
@@ -57,7 +58,7 @@ def wrap_with_negative_pads(node: Node, context: Context) -> str | None:
     return "where an amount is negative, TensorRT wraps around the whole input, and ONNX around what is left of it"
 
 
-@misread(EMPTY_AXES, "Squeeze")
+@misread(EMPTY_AXES, "Squeeze", unless=readings.EMPTY_SQUEEZE_AXES)
 def empty_axes(node: Node, context: Context) -> str | None:
     axes = node.input(1)
     if axes and axes.shape == (0,):
@@ -71,14 +72,14 @@ def open_backward_ends(node: Node) -> list[int]:
     return [position for position, (end, step) in pairs if step < 0 and end in _OPEN_ENDS]
 
 
-@misread(OPEN_END, "Slice")
+@misread(OPEN_END, "Slice", unless=readings.OPEN_END)
 def open_backward_end(node: Node, context: Context) -> str | None:
     if open_backward_ends(node):
         return "going backwards to the largest integer, TensorRT takes nothing, and ONNX Runtime all down to the start"
     return None
 
 
-@misread(RANGE_LENGTH, "Range")
+@misread(RANGE_LENGTH, "Range", unless=readings.RANGE_LENGTH)
 def rounded_length(node: Node, context: Context) -> str | None:
     values = [tensor.constant for tensor in node.inputs if tensor.constant is not None and tensor.dtype == types.FLOAT]
     if len(values) != 3 or not np.isfinite(values).all() or not values[2]:
@@ -94,7 +95,7 @@ def range_length(start: np.ndarray, limit: np.ndarray, step: np.ndarray) -> int:
     return max(math.ceil((limit - start).item() / step.item()), 0)
 
 
-@misread(DROPOUT_MASK, "Dropout")
+@misread(DROPOUT_MASK, "Dropout", unless=readings.DROPOUT_MASK)
 def mask_by_comparison(node: Node, context: Context) -> str | None:
     trains = node.input(2)
     if node.opset >= 12 and is_used(node, 1) and (trains is None or trains.constant == 0):

@@ -8,6 +8,7 @@ from trtmend.legality.misread.forms import is_used, misread
 from trtmend.legality.problem import Code, Context
 from trtmend.model.graph import Node, Tensor
 from trtmend.model.marks import Mark
+from trtmend.targets import readings
 
 BATCH_FIRST = Code("misread-layout")
 OTHER_CELL = Code("misread-cell")
@@ -20,14 +21,14 @@ _MISREAD_ACTIVATIONS = ("softplus", "thresholdedrelu", "scaledtanh", "affine")
 _ONE_DATA_OPERAND = ("Expand", "Slice", "Reshape", "Squeeze", "Unsqueeze", "Gather", "Split", "Tile", "Cast")
 
 
-@misread(BATCH_FIRST, *RECURRENT)
+@misread(BATCH_FIRST, *RECURRENT, unless=readings.BATCH_FIRST)
 def batch_first(node: Node, context: Context) -> str | None:
     if node.attrs.get("layout"):
         return "TensorRT's parser ignores layout=1, and reads the batch axis as time"
     return None
 
 
-@misread(OTHER_CELL, *RECURRENT)
+@misread(OTHER_CELL, *RECURRENT, unless=readings.OTHER_CELLS)
 def other_cell(node: Node, context: Context) -> str | None:
     names = [name.decode(errors="replace") for name in node.attrs.get("activations", ())]
     for name in names:
@@ -44,7 +45,7 @@ def other_cell(node: Node, context: Context) -> str | None:
     return None
 
 
-@misread(EMPTY_SEQUENCE, *RECURRENT)
+@misread(EMPTY_SEQUENCE, *RECURRENT, unless=readings.EMPTY_SEQUENCES)
 def state_of_an_empty_sequence(node: Node, context: Context) -> str | None:
     lengths = node.input(LENGTHS)
     starts = [node.input(position) for output, position in enumerate(STATES, 1) if is_used(node, output)]

@@ -9,6 +9,7 @@ from trtmend.legality.problem import Code, Context
 from trtmend.model import dims
 from trtmend.model.dims import Dim
 from trtmend.model.graph import Node
+from trtmend.targets import readings
 
 LAST_WINDOW = Code("misread-ceil-mode")
 PADS_BESIDE_VALID = Code("misread-pads")
@@ -41,14 +42,14 @@ def axes_of(node: Node) -> list[Axis]:
     return [Axis(*facts) for facts in zip(lengths, reaches, strides, pads, pads[count:], extras, strict=False)]
 
 
-@misread(PADS_BESIDE_VALID, *POOLS)
+@misread(PADS_BESIDE_VALID, *POOLS, unless=readings.PADS_BESIDE_VALID)
 def pads_beside_valid(node: Node, context: Context) -> str | None:
     if node.attrs.get("auto_pad") == "VALID" and any(node.attrs.get("pads", ())):
         return "TensorRT's parser applies the pads, which ONNX Runtime ignores beside auto_pad=VALID"
     return None
 
 
-@misread(LAST_WINDOW, *POOLS)
+@misread(LAST_WINDOW, *POOLS, unless=readings.LAST_WINDOW)
 def last_window(node: Node, context: Context) -> str | None:
     is_dilated = any(dilation != 1 for dilation in node.attrs.get("dilations", ()))  # those are refused
     if node.attrs.get("ceil_mode") != 1 or node.attrs.get("auto_pad", "").startswith("SAME") or is_dilated:
@@ -64,7 +65,7 @@ def last_window(node: Node, context: Context) -> str | None:
     return None
 
 
-@misread(SIGNED_POWERS, "GlobalLpPool")
+@misread(SIGNED_POWERS, "GlobalLpPool", unless=readings.POOLED_MAGNITUDES)
 def powers_with_signs(node: Node, context: Context) -> str | None:
     source = node.inputs[0].producer
     if node.attrs.get("p", 2) % 2 and not (source and source.kind in ("Abs", "Relu")):
@@ -72,7 +73,7 @@ def powers_with_signs(node: Node, context: Context) -> str | None:
     return None
 
 
-@misread(TRANSPOSED_PADDING, "ConvTranspose")
+@misread(TRANSPOSED_PADDING, "ConvTranspose", unless=readings.TRANSPOSED_PADDING)
 def transposed_padding(node: Node, context: Context) -> str | None:
     axes, mode, bias = axes_of(node), node.attrs.get("auto_pad", "NOTSET"), node.input(2)
     if mode != "NOTSET" and any(axis.extra for axis in axes):

@@ -6,61 +6,88 @@ import shlex
 from collections.abc import Iterator
 
 from trtmend.analysis.conditionals import deciding_inputs
-from trtmend.analysis.traits import Trait, kinds_with
-from trtmend.legality.backend import ALWAYS, Feature
+from trtmend.analysis.traits import Trait, has, kinds_with
+from trtmend.legality.misread.plugins import is_plugin_scatter
 from trtmend.legality.problem import Code, Context, Problem
-from trtmend.legality.tensors import LACKING_IN
 from trtmend.model import types
 from trtmend.model.graph import Node, Tensor
+from trtmend.targets import forms
 
 COMPUTED_AXES = Code("computed-axes")
 EMPTY_OPERAND = Code("empty-operand")
 OPERAND_TYPE = Code("operand-type")
 
-FOLDS_AXES = Feature(rtx=ALWAYS)
+ZERO_STATE = Code("zero-state")
 
 _REDUCTIONS = kinds_with(Trait.REDUCES)
 AXES_OPERAND = {**dict.fromkeys((*_REDUCTIONS, "CumSum", "Squeeze", "Unsqueeze"), 1), "Slice": 3, "Pad": 3}
-_COUNTS_EMPTY_OPERANDS = ("Conv", "Dropout", "Gemm", "Slice", "Split", "Squeeze", "Trilu")
-_HALVES = (types.FLOAT16, types.BFLOAT16)
-REFUSED_TYPES: dict[str, tuple[int, ...]] = {
-    **{op: tuple(dtype for dtype in LACKING_IN if op in LACKING_IN[dtype]) for op in LACKING_IN[types.BFLOAT16]},
-    "Range": _HALVES,
-    "ReduceMax": (types.BOOL,),
-    "ReduceMin": (types.BOOL,),
-    "Relu": (types.INT32,),
-    **dict.fromkeys(("PRelu", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp"), (types.INT32, types.INT64)),
-    "Mod": (types.FLOAT, *_HALVES),
-    "GridSample": (types.BOOL, types.INT32, types.INT64),
-}
+_COUNTS_EMPTY_OPERANDS = ("Conv", "DeformConv", "Dropout", "Gemm", "Slice", "Split", "Squeeze", "Trilu")
 
 
 def problems(node: Node, context: Context) -> Iterator[Problem]:
-    if node.op in _COUNTS_EMPTY_OPERANDS and not node.inputs[-1].name and _reads_last_operand(node):
-        cause = f"TensorRT's {node.op} fails on a last input that is spelt as an empty name"
-        yield Problem(EMPTY_OPERAND, cause, "Leave that input off the node.")
-    if cause := _type_cause(node):
+    if _ends_in_an_empty_name(node, context):
+        cause = f"TensorRT's {node.op} fails on a last input or output that is spelt, but empty"
+        yield Problem(EMPTY_OPERAND, cause, "Leave that off the node.")
+    if cause := _type_cause(node, context):
         yield Problem(OPERAND_TYPE, cause, "Cast to float before this operator.")
+    elif missing_states(node) and not context.backend.has(forms.HALF_ZERO_STATES):
+        cause = f"{context.backend.title} starts it from zeros in float32, which do not fit its 16-bit floats"
+        yield Problem(ZERO_STATE, cause, "Give it an initial state.")
     axes = node.input(AXES_OPERAND[node.op]) if node.op in AXES_OPERAND else None
     if axes and not _is_readable(node, axes, context):
         yield _axes_problem(node, axes)
 
 
-def _reads_last_operand(node: Node) -> bool:
-    return node.op != "Dropout" or len(node.inputs) == 3
+def missing_states(node: Node) -> list[int]:
+    """The positions of the initial states that a recurrent layer in 16-bit floats leaves out."""
+    if not has(node, Trait.RECURRENT) or node.inputs[0].dtype not in types.HALVES:
+        return []
+    return [position for position in ((5, 6) if node.op == "LSTM" else (5,)) if not node.input(position)]
 
 
-def _type_cause(node: Node) -> str:
-    if node.op not in REFUSED_TYPES or node.attrs.get("fmod"):
+def is_left_out(node: Node, tensor: Tensor) -> bool:
+    return not tensor.name or (node.op == "Resize" and tensor.static_shape == (0,))
+
+
+def _ends_in_an_empty_name(node: Node, context: Context) -> bool:
+    backend = context.backend
+    if (
+        not node.outputs[-1].name
+        and node.op in forms.EMPTY_LAST_OUTPUT
+        and not backend.has(forms.EMPTY_LAST_OUTPUT[node.op])
+    ):
+        return True
+    if not node.inputs or not is_left_out(node, node.inputs[-1]):
+        return False
+    if node.op == "Resize":
+        return bool(node.inputs[-1].name) and not backend.has(forms.EMPTY_RESIZE_SIZES)
+    if node.op in forms.EMPTY_LAST_INPUT:
+        return not backend.has(forms.EMPTY_LAST_INPUT[node.op])
+    return node.op in _COUNTS_EMPTY_OPERANDS and (node.op != "Dropout" or len(node.inputs) == 3)
+
+
+def _type_cause(node: Node, context: Context) -> str:
+    if not node.inputs:
         return ""
-    dtype = node.inputs[0].dtype
-    if dtype in REFUSED_TYPES[node.op]:
-        return (
-            f"TensorRT's {node.op} does not take {types.name(dtype)}{' unless fmod is 1' if node.op == 'Mod' else ''}"
-        )
-    if node.op == "GridSample" and len({tensor.dtype for tensor in node.inputs} & {types.FLOAT, *_HALVES}) > 1:
+    backend, dtype = context.backend, node.inputs[0].dtype
+    if backend.parses(node.op) and backend.refuses_type(node.op, types.name(dtype)):
+        return f"the {node.op} of {backend} does not take {types.name(dtype)}"
+    if node.op == "Mod" and dtype in (types.FLOAT, *types.HALVES) and not node.attrs.get("fmod"):
+        return f"TensorRT's Mod does not take {types.name(dtype)} unless fmod is 1"
+    if node.op == "GridSample" and _mixes_floats(node):
         return "TensorRT's GridSample needs its data and its grid in one type"
+    if node.op == "BatchNormalization" and _mixes_floats(node) and not backend.has(forms.MIXED_BATCH_NORMALIZATION):
+        return f"{backend.lacking(forms.MIXED_BATCH_NORMALIZATION)} needs the operands of a {node.op} in one type"
+    if node.op == "IsInf" and dtype in types.HALVES and not backend.has(forms.HALF_SIGNED_INFINITY):
+        has_both = node.attrs.get("detect_negative", 1) and node.attrs.get("detect_positive", 1)
+        return "" if has_both else f"{backend.title} finds the sign of an infinity only in float32"
+    if is_plugin_scatter(node, context) and not backend.has(forms.SCATTER_INT32_INDICES):
+        return "NVIDIA's plugin for it takes only int64 indices" if node.inputs[1].dtype == types.INT32 else ""
     return ""
+
+
+def _mixes_floats(node: Node) -> bool:
+    return len({tensor.dtype for tensor in node.inputs} & {types.FLOAT, *types.HALVES}) > 1
 
 
 def _is_readable(node: Node, axes: Tensor, context: Context) -> bool:
@@ -69,9 +96,13 @@ def _is_readable(node: Node, axes: Tensor, context: Context) -> bool:
     if deciding_inputs(axes):
         return False
     if node.op not in _REDUCTIONS:
-        return context.backend.has(FOLDS_AXES) or not axes.is_constant
+        return context.backend.has(forms.COMPUTED_AXES[node.op]) or not axes.is_constant
     producer = axes.producer
-    is_copy = producer is not None and producer.kind in ("Identity", "Cast") and context.backend.has(FOLDS_AXES)
+    is_copy = (
+        producer is not None
+        and producer.kind in ("Identity", "Cast")
+        and context.backend.has(forms.COPIED_REDUCTION_AXES)
+    )
     return is_copy and producer is not None and _is_readable(node, producer.inputs[0], context)
 
 

@@ -6,13 +6,20 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from trtmend.legality.misread.plugins import SWAPPED_AXES
+from trtmend.legality.operators import UNSUPPORTED_FORM
+from trtmend.legality.problem import MISSING_OPERATOR
 from trtmend.model import types
 from trtmend.rewriting.builder import Builder, Value
 from trtmend.rewriting.exits import Declined
 from trtmend.rewriting.lowering import lowering
 
 
-@lowering("DeformConv", action="computed as a GridSample and a 1x1 Conv")
+@lowering(
+    "DeformConv",
+    fixes=[MISSING_OPERATOR, UNSUPPORTED_FORM, SWAPPED_AXES],
+    action="computed as a GridSample and a 1x1 Conv",
+)
 def deform_conv(
     b: Builder,
     x: Value,

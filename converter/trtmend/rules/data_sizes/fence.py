@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from trtmend.legality.backend import DATA_SIZED_LAYERS
 from trtmend.model import types
 from trtmend.rewriting.builder import Builder, Value
 from trtmend.rewriting.exits import Declined
 from trtmend.rewriting.rule import Site
+from trtmend.targets.control import SIZES_IN_BODIES
 
 
 def fenced(b: Builder, size: Value) -> Value:
@@ -19,5 +19,5 @@ def count_true(b: Builder, mask: Value) -> Value:
 
 
 def require_top_level(site: Site) -> None:
-    if site.context.enclosing and not site.context.backend.has(DATA_SIZED_LAYERS):
-        raise Declined("it lies inside an If or Loop, where TensorRT-RTX computes no size from data")
+    if site.context.enclosing and not site.context.backend.has(SIZES_IN_BODIES):
+        raise Declined(f"it lies inside an If or Loop, where {site.context.backend.title} computes no size from data")

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from trtmend.analysis.data_sizes import mask_counted_by
-from trtmend.legality.backend import DATA_SIZED_LAYERS
 from trtmend.model import dims, types
 from trtmend.rewriting.builder import Value
 from trtmend.rewriting.exits import Declined
 from trtmend.rewriting.rule import Outcome, Site, rule
 from trtmend.rules.data_sizes.all_rows import AllRows
 from trtmend.rules.data_sizes.rows import ROW_NUMBER, Rows
+from trtmend.targets.operators import NON_ZERO
 
 _SELECTABLE = (types.FLOAT, types.FLOAT16, types.INT32, types.INT64)  # every runtime has a Where for these
 
@@ -25,7 +25,7 @@ def update_under_mask(site: Site) -> Outcome:
     node, (data, indices, updates) = site.node, site.inputs
     symbols = dims.symbols(indices.shape[0]) if indices.rank else ()
     counts = [symbol for symbol in symbols if mask_counted_by(symbol) is not None]
-    if site.context.backend.has(DATA_SIZED_LAYERS) or len(counts) != 1:
+    if site.context.backend.has(NON_ZERO) or len(counts) != 1:
         raise Declined("no mask selects its rows, or TensorRT can count them")
     full = AllRows(site, counts[0])
     if full.is_selected(data.tensor) or updates.shape[:1] != indices.shape[:1]:

@@ -7,7 +7,6 @@ import math
 import numpy as np
 
 from trtmend.analysis.values import integers, is_given
-from trtmend.legality.backend import DATA_SIZED_LAYERS
 from trtmend.legality.data_sizes import NMS_SELECTION, NMS_THRESHOLD
 from trtmend.legality.problem import MISSING_OPERATOR
 from trtmend.model import dims, types
@@ -17,6 +16,7 @@ from trtmend.rewriting.lowering import lowering
 from trtmend.rewriting.rule import Site
 from trtmend.rules.data_sizes.compaction import coordinates, true_positions
 from trtmend.rules.data_sizes.fence import count_true, require_top_level
+from trtmend.targets.operators import NON_ZERO
 
 MAX_FIXED_SLOTS = 1 << 16
 MAX_UNSIFTED_SCORES = 4096  # with more, dropping the boxes below the threshold first is worth one more size from data
@@ -83,7 +83,7 @@ def _as_rows(site: Site, picks: Value, is_picked: Value) -> Value:
     batches, classes, slots = b.dims(picks)
     total = b.product([batches, classes, slots])
     picks, is_picked = b.reshape(picks, [total]), b.reshape(is_picked, [total])
-    if is_single and not site.context.backend.has(DATA_SIZED_LAYERS):
+    if is_single and not site.context.backend.has(NON_ZERO):
         rows = b.unsqueeze(picks - 1, 1) * [0, 0, 1]
         return b.slice(rows, 0, count_true(b, is_picked))
     found = true_positions(b, is_picked)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from trtmend.analysis.conditionals import deciding_inputs
 from trtmend.analysis.loops import NO_LIMIT, has_limit, is_read, scan_outputs, trip_bound
 from trtmend.analysis.values import single_element
-from trtmend.legality.backend import DATA_SIZED_LAYERS
 from trtmend.legality.control_flow import (
     CLAMPED,
     CUT,
@@ -29,6 +28,7 @@ from trtmend.rewriting.rule import Outcome, Replacement, Site, rule
 from trtmend.rewriting.sizes import size_value
 from trtmend.rules.data_sizes.fence import fenced
 from trtmend.rules.loops.editing import LoopCopy, State
+from trtmend.targets.control import SIZES_FROM_ANY_VALUE
 
 _COUNTED = Mark("a Loop whose trip count holds the bound that its condition sets")
 
@@ -79,7 +79,9 @@ def clamp_trips(site: Site) -> Outcome:
 
 
 def as_size(site: Site, count: Value) -> Value:
-    return count if site.context.backend.has(DATA_SIZED_LAYERS) or not count.tensor.sources else fenced(site.b, count)
+    return (
+        count if site.context.backend.has(SIZES_FROM_ANY_VALUE) or not count.tensor.sources else fenced(site.b, count)
+    )
 
 
 def _counter(site: Site, loop: LoopCopy) -> State:

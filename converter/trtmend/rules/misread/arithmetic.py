@@ -2,24 +2,42 @@
 
 from __future__ import annotations
 
+import math
+
+from trtmend.analysis.values import integers, is_given
 from trtmend.legality.misread import arithmetic
+from trtmend.legality.operators.forms import CHANNEL_FACTORS
 from trtmend.model import types
 from trtmend.rewriting.builder import Builder, Value
+from trtmend.rewriting.exits import Declined
 from trtmend.rewriting.lowering import lowering
 from trtmend.rewriting.rule import Outcome, Site, rule
-
-
-def _at_least_float(x: Value) -> Value:
-    return x.cast(types.FLOAT) if x.dtype in (types.FLOAT16, types.BFLOAT16) else x
+from trtmend.rules.operators.common import at_least_float
 
 
 @lowering("LogSoftmax", fixes=[arithmetic.LOG_SOFTMAX], action="computed as a difference")
 def log_softmax_by_difference(b: Builder, x: Value, *, axis: int, site: Site) -> Value:
     """LogSoftmax(x) = s - log(sum(exp(s))), with s = x - max(x)"""
     axes = [axis] if site.node.opset >= 13 else list(range(axis % x.rank, x.rank))
-    wide = _at_least_float(x)
+    wide = at_least_float(x)
     shifted = wide - b.along("ReduceMax", wide, axes)
     return (shifted - b.op("Log", b.along("ReduceSum", b.op("Exp", shifted), axes))).cast(x.dtype)
+
+
+@rule("ReduceLogSumExp", fixes=[arithmetic.PLAIN_LOG_SUM_EXP], action="computed from the distances to the maximum")
+def log_sum_exp_by_shift(site: Site) -> Outcome:
+    """ReduceLogSumExp(x) = m + log(sum(exp(x - m))), with m = max(x), or 0 where that is not finite"""
+    b, node, x = site.b, site.node, site.inputs[0]
+    axes = integers(node, 1, "axes") if is_given(node, 1, "axes") else []
+    if axes is None:
+        raise Declined("its axes are not fixed")
+    if x.rank == 0 or (not axes and node.attrs.get("noop_with_empty_axes")):
+        return x
+    axes, wide = axes or list(range(x.rank)), at_least_float(x)
+    peak = b.along("ReduceMax", wide, axes)
+    shift = b.where(abs(peak) < math.inf, peak, 0.0)
+    y = b.op("Log", b.along("ReduceSum", b.op("Exp", wide - shift), axes)) + shift
+    return (y if node.attrs.get("keepdims", 1) else b.along("Squeeze", y, axes)).cast(x.dtype)
 
 
 @rule("ReduceLogSumExp", fixes=[arithmetic.LONG_HALF_SUM], action="computed in float32")
@@ -62,7 +80,7 @@ def clip_by_comparison(site: Site) -> Outcome:
 @lowering("Mean", fixes=[arithmetic.HALF_MEAN], action="computed as a sum in float32")
 def mean_in_float(b: Builder, *terms: Value) -> Value:
     """Mean(x1, ... xn) = (x1 + ... + xn) / n"""
-    return (b.op("Sum", *map(_at_least_float, terms)) / float(len(terms))).cast(terms[0].dtype)
+    return (b.op("Sum", *map(at_least_float, terms)) / float(len(terms))).cast(terms[0].dtype)
 
 
 @lowering("Pow", fixes=[arithmetic.INTEGER_POWER], action="given an exponent of the base's type")
@@ -95,13 +113,17 @@ def drop_ignored_addend(site: Site) -> Outcome:
     return site.b.respelt(site.node, site.inputs[:2], beta=None)
 
 
-@lowering("GroupNormalization", fixes=[arithmetic.ONE_GROUP], action="normalised as one long channel")
-def normalise_one_group(
+@lowering(
+    "GroupNormalization",
+    fixes=[arithmetic.ONE_GROUP, CHANNEL_FACTORS],
+    action="normalised with each group as one channel",
+)
+def normalise_groups_as_channels(
     b: Builder, x: Value, scale: Value, bias: Value, *, epsilon: float, num_groups: int, stash_type: int = 1
 ) -> Value:
-    """GroupNormalization<num_groups=1>(x, scale, bias) = InstanceNormalization(x as one channel) * scale + bias"""
-    batch, *sizes = b.dims(x)
-    channel = b.reshape(_at_least_float(x), [batch, 1, b.product(sizes)])
-    normalised = b.op("InstanceNormalization", channel, [1.0], [0.0], epsilon=epsilon)
+    """GroupNormalization(x, scale, bias) = InstanceNormalization(x with each group as one channel) * scale + bias"""
+    batch, channels, *sizes = b.dims(x)
+    groups = b.reshape(at_least_float(x), [batch, num_groups, b.product([channels / num_groups, *sizes])])
+    normalised = b.op("InstanceNormalization", groups, [1.0] * num_groups, [0.0] * num_groups, epsilon=epsilon)
     scale, bias = (b.unsqueeze(factor, *range(1, x.rank - 1)) for factor in (scale, bias))
-    return b.reshape(normalised, [batch, *sizes]).cast(x.dtype) * scale + bias
+    return b.reshape(normalised, [batch, channels, *sizes]).cast(x.dtype) * scale + bias

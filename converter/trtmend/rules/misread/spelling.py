@@ -6,6 +6,7 @@ import numpy as np
 
 from trtmend.analysis.schemas import signature_of
 from trtmend.analysis.values import integers
+from trtmend.legality import defaults
 from trtmend.legality.misread import attributes, operands
 from trtmend.model import types
 from trtmend.model.graph import copy_graph
@@ -27,10 +28,16 @@ def inline_for_its_attribute(site: Site) -> Outcome:
     return inlined_body(site)
 
 
-@rule("Trilu", "RoiAlign", fixes=[attributes.WRONG_DEFAULT], action="given the attribute's default explicitly")
+@rule(*defaults.NEED_SPELLING, fixes=[defaults.WRONG_DEFAULT], action="given the attribute's default explicitly")
 def spell_out_default(site: Site) -> Outcome:
     """op(x) = op<attribute=its default>(x)"""
-    return site.b.like(site.node, site.inputs, **attributes.wrong_default(site.node, site.context))
+    return site.b.like(site.node, site.inputs, **defaults.wrong_default(site.node, site.context))
+
+
+@rule(*defaults.NEED_SILENCE, fixes=[defaults.SPELT_DEFAULT], action="spelt without that attribute")
+def leave_out_default(site: Site) -> Outcome:
+    """op<attribute=its default>(x) = op(x)"""
+    return site.b.respelt(site.node, site.inputs, **{str(defaults.unread_default(site.node, site.context)): None})
 
 
 @rule(fixes=[attributes.ODD_INTEGER], action="given a plain value of the same meaning")

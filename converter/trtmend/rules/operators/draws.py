@@ -8,7 +8,7 @@ from trtmend.legality.operators import UNSUPPORTED_FORM
 from trtmend.model import types
 from trtmend.rewriting.builder import Builder, Value
 from trtmend.rewriting.lowering import lowering
-from trtmend.rewriting.rule import Site
+from trtmend.rewriting.rule import Outcome, Site, rule
 from trtmend.rules.operators.common import bound_of, zeros
 
 
@@ -48,3 +48,10 @@ def dropout_by_comparison(
     dropped = b.where(training, b.constant(0.5) if ratio is None else ratio.cast(types.FLOAT), 0.0)
     kept = ~(_uniform(b, b.dims(x), seed) < dropped)
     return [x * (kept.cast(types.FLOAT) / (1.0 - dropped)).cast(x.dtype), kept]
+
+
+@rule("RandomNormalLike", "RandomUniformLike", fixes=[UNSUPPORTED_FORM], action="given the constant's shape")
+def draw_by_shape(site: Site) -> Outcome:
+    """RandomNormalLike(a constant) = RandomNormal<its shape and type>()"""
+    node, x = site.node, site.inputs[0]
+    return site.b.op(node.op.removesuffix("Like"), shape=list(x.shape), **{"dtype": x.dtype, **node.attrs})

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 
+from trtmend.legality.misread.attributes import CUBIC_SAMPLING
 from trtmend.legality.operators import UNSUPPORTED_FORM
 from trtmend.legality.operators.operands import OPERAND_TYPE
 from trtmend.model import types
@@ -13,6 +14,7 @@ from trtmend.rewriting.lowering import lowering
 from trtmend.rules.operators.common import at_least_float, column, in_computing_type
 
 Tap = tuple[Value, Value]  # a position along one axis, and its weight
+_KEYS = -0.75
 
 
 # ONNX's body takes Ranges of floats, whose lengths rounding may change, and gives NaN on an axis of length 1.
@@ -34,11 +36,11 @@ def grid_by_axes(b: Builder, theta: Value, size: Value, *, align_corners: int) -
     return grid.cast(theta.dtype)
 
 
-@lowering("GridSample", fixes=[UNSUPPORTED_FORM, OPERAND_TYPE], action="computed from gathered corners")
+@lowering("GridSample", fixes=[UNSUPPORTED_FORM, OPERAND_TYPE, CUBIC_SAMPLING], action="computed from gathered corners")
 def sample_by_gathers(b: Builder, x: Value, grid: Value, *, align_corners: int, mode: str, padding_mode: str) -> Value:
     """GridSample(x, grid) = Σ weight · x[corner] over the corners of each point's cell; nearest has one corner"""
-    is_nearest = mode == "nearest"
-    if not is_nearest and (mode.removeprefix("bi") != "linear" or x.dtype not in types.FLOATS):
+    mode = mode.removeprefix("bi")
+    if mode != "nearest" and (mode not in ("linear", "cubic") or x.dtype not in types.FLOATS):
         raise Declined(f"no form is known for {mode} sampling of {types.name(x.dtype)}")
     (batch, channels, *lengths), (_, *counts, _) = b.dims(x), b.dims(grid)
     points = b.reshape(grid.cast(types.FLOAT), [batch, b.product(counts), len(lengths)])
@@ -46,20 +48,41 @@ def sample_by_gathers(b: Builder, x: Value, grid: Value, *, align_corners: int, 
     volume = b.product(lengths)
     rows = b.transpose(b.reshape(in_computing_type(x), [batch, channels, volume]), [0, 2, 1])
     rows = b.pad(b.reshape(rows, [batch * volume, channels]), 0, 0, 1)
-    taps = []
-    for axis, length in enumerate(lengths):
-        position = _position(b, b.gather(points, len(lengths) - 1 - axis, 2), length, align_corners, padding_mode)
-        below = b.floor(position)
-        linear = [(below, below + 1.0 - position), (below + 1.0, position - below)]
-        taps.append([(b.op("Round", position), b.constant(1.0))] if is_nearest else linear)
+    taps = [
+        _taps(
+            b, b.gather(points, len(lengths) - 1 - axis, 2), length.cast(types.FLOAT), mode, align_corners, padding_mode
+        )
+        for axis, length in enumerate(lengths)
+    ]
     terms = [_corner(b, rows, corner, batch, lengths) for corner in itertools.product(*taps)]
     y = b.transpose(sum(terms[1:], terms[0]), [0, 2, 1])
     return b.reshape(y, [batch, channels, *counts]).cast(x.dtype)
 
 
-def _position(b: Builder, coordinate: Value, length: Value, align_corners: int, padding_mode: str) -> Value:
-    size = length.cast(types.FLOAT)
+def _taps(b: Builder, coordinate: Value, size: Value, mode: str, align_corners: int, padding_mode: str) -> list[Tap]:
     position = (coordinate + 1.0) / 2.0 * (size - 1.0) if align_corners else ((coordinate + 1.0) * size - 1.0) / 2.0
+    if mode == "cubic":  # it pads each tap, and the others the point
+        below = b.floor(position)
+        return [
+            (_padded(b, below + float(step), size, align_corners, padding_mode), _cubic(position - below, step))
+            for step in range(-1, 3)
+        ]
+    position = _padded(b, position, size, align_corners, padding_mode)
+    if mode == "nearest":
+        return [(b.op("Round", position), b.constant(1.0))]
+    below = b.floor(position)
+    return [(below, below + 1.0 - position), (below + 1.0, position - below)]
+
+
+def _cubic(fraction: Value, step: int) -> Value:
+    """Keys' kernel, for the tap that lies `step` past the pixel below the point."""
+    distance = abs(fraction - float(step))
+    if step in (0, 1):
+        return ((_KEYS + 2) * distance - (_KEYS + 3)) * distance * distance + 1.0
+    return (((distance - 5.0) * distance + 8.0) * distance - 4.0) * _KEYS
+
+
+def _padded(b: Builder, position: Value, size: Value, align_corners: int, padding_mode: str) -> Value:
     if padding_mode == "zeros":
         return b.clip(position, -2.0, size + 1.0)
     if padding_mode == "reflection":

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 
 from trtmend.legality.operators import UNSUPPORTED_FORM
-from trtmend.legality.operators.forms import MAX_WINDOW
 from trtmend.model import types
 from trtmend.model.graph import Node
 from trtmend.rewriting.builder import Builder, Value
@@ -15,6 +14,7 @@ from trtmend.rewriting.rule import Outcome, Replacement, Site, rule
 from trtmend.rules.operators.common import ceil_div, column, every, zeros
 from trtmend.rules.operators.scatter import scattered_rows
 from trtmend.rules.operators.windows import Windows, steps_of, windows_of
+from trtmend.targets.forms import MAX_WINDOW
 
 
 @rule("MaxPool", "AveragePool", "LpPool", fixes=[UNSUPPORTED_FORM], action="pooled one axis at a time")

@@ -14,6 +14,7 @@ from trtmend.rewriting.lowering import lowering
 from trtmend.rewriting.rule import Site
 from trtmend.rules.operators.common import column, floor_div, in_computing_type, integer_sum
 from trtmend.rules.quantised.sums import exact_matmul
+from trtmend.targets.forms import EINSUM_DIAGONALS
 
 MAX_BROADCAST_PRODUCTS = 1 << 20
 Term = tuple[str, Value]  # a letter for each axis of the value
@@ -89,12 +90,15 @@ def multiply_by_every_group(
     return y if bias is None else y + b.gather(bias, groups)
 
 
-@lowering("Einsum", fixes=[UNSUPPORTED_FORM], action="respelt in lower-case letters, or for integers as MatMuls")
-def einsum_respelt(b: Builder, *operands: Value, equation: str) -> Value:
+@lowering("Einsum", fixes=[UNSUPPORTED_FORM], action="respelt in plain lower-case terms, or for integers as MatMuls")
+def einsum_respelt(b: Builder, *operands: Value, equation: str, site: Site) -> Value:
     """Einsum = the same with a lower-case letter for every axis; of integers, a MatMul for each further operand"""
     labels, result = _explicit(equation, [x.rank for x in operands])
     if operands[0].dtype not in types.INTEGERS:
-        return b.op("Einsum", *operands, equation=f"{','.join(labels)}->{result}")
+        plain = list(zip(labels, operands, strict=True))
+        if not site.context.backend.has(EINSUM_DIAGONALS):
+            plain = _unbroadcast(b, [_diagonal(b, term) for term in plain])
+        return b.op("Einsum", *(x for _, x in plain), equation=f"{','.join(label for label, _ in plain)}->{result}")
     terms = [_diagonal(b, (label, in_computing_type(x))) for label, x in zip(labels, operands, strict=True)]
     term = terms[0]
     for position in range(1, len(terms)):
@@ -135,6 +139,17 @@ def _diagonal(b: Builder, term: Term) -> Term:
         x = b.gather(square, b.arange(length) * (length + 1), len(others))
         label = "".join(label[axis] for axis in others) + letter
     return label, x
+
+
+def _unbroadcast(b: Builder, terms: list[Term]) -> list[Term]:
+    """Without the axes of length 1 whose letter is longer in another term."""
+    longer = {letter for label, x in terms for letter, size in zip(label, x.shape, strict=True) if size != 1}
+    squeezed = []
+    for label, x in terms:
+        axes = [axis for axis, letter in enumerate(label) if letter in longer and x.shape[axis] == 1]
+        kept = "".join(letter for axis, letter in enumerate(label) if axis not in axes)
+        squeezed.append((kept, b.along("Squeeze", x, axes)))
+    return squeezed
 
 
 def _summed(b: Builder, term: Term, kept: str) -> Term:

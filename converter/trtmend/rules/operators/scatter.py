@@ -12,7 +12,6 @@ import numpy as np
 
 from trtmend.analysis.traits import ELEMENTWISE
 from trtmend.legality.operators import UNSUPPORTED_FORM
-from trtmend.legality.operators.forms import MAX_TOP_K
 from trtmend.model import types
 from trtmend.model.dims import Dim
 from trtmend.model.graph import Tensor
@@ -32,6 +31,7 @@ from trtmend.rules.operators.common import (
     zeros,
 )
 from trtmend.rules.operators.counting import digits_for, rising_order
+from trtmend.targets.forms import MAX_TOP_K
 
 Combine = Callable[[Value, Value], Value]
 

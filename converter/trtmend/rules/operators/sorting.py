@@ -8,10 +8,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from trtmend.legality.operators.forms import MAX_TOP_K
 from trtmend.model import types
 from trtmend.rewriting.builder import Builder, Value
 from trtmend.rules.operators.common import ceil_div, column, padded_to, picked
+from trtmend.targets.forms import MAX_TOP_K
 
 PIECE = 32
 

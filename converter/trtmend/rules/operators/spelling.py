@@ -2,28 +2,54 @@
 
 from __future__ import annotations
 
+from trtmend.analysis.shapes import TO_THE_END
 from trtmend.analysis.traits import Trait, kinds_with
 from trtmend.analysis.values import integers
 from trtmend.legality.operators import UNSUPPORTED_FORM
-from trtmend.legality.operators.operands import AXES_OPERAND, COMPUTED_AXES, EMPTY_OPERAND, OPERAND_TYPE, REFUSED_TYPES
+from trtmend.legality.operators.forms import OUTER_AXIS, RANKING, ranked_axis
+from trtmend.legality.operators.operands import (
+    AXES_OPERAND,
+    COMPUTED_AXES,
+    EMPTY_OPERAND,
+    OPERAND_TYPE,
+    ZERO_STATE,
+    is_left_out,
+    missing_states,
+)
 from trtmend.legality.problem import MISSING_OPERATOR
 from trtmend.model import types
 from trtmend.rewriting.builder import Builder, Value
 from trtmend.rewriting.exits import Declined
 from trtmend.rewriting.lowering import lowering
-from trtmend.rewriting.rule import Outcome, Site, rule
+from trtmend.rewriting.rule import Outcome, Replacement, Site, rule
 from trtmend.rules.operators.common import at_least_float, column
+from trtmend.targets.operators import TYPE_GAPS
 
 _LONGEST_STEP = (1 << 31) - 1
 
 
-@rule(fixes=[EMPTY_OPERAND], action="spelt without its empty last input")
+@rule(fixes=[EMPTY_OPERAND], action="spelt without its empty last input or output")
 def drop_empty_operands(site: Site) -> Outcome:
     """op(x, "") = op(x)"""
-    inputs = site.inputs
-    while not inputs[-1].tensor.name:
+    inputs, outputs = site.inputs, list(site.node.outputs)
+    while is_left_out(site.node, inputs[-1].tensor):
         inputs.pop()
-    return site.b.like(site.node, inputs)
+    while not outputs[-1].name:
+        outputs.pop()
+    return Replacement(dict(zip(outputs, site.b.like(site.node, inputs, outputs), strict=True)))
+
+
+@rule(*sorted(kinds_with(Trait.RECURRENT)), fixes=[ZERO_STATE], action="given initial states of zeros")
+def give_zero_states(site: Site) -> Outcome:
+    """LSTM(x, w, r) = LSTM(x, w, r, initial_h = 0, initial_c = 0)"""
+    b, node, (x, _, recurrence, *_) = site.b, site.node, site.inputs
+    if node.attrs.get("layout"):
+        raise Declined("it is batch-first")
+    missing = missing_states(node)
+    operands: list[Value | None] = [*site.inputs, *[None] * (missing[-1] + 1 - len(node.inputs))]
+    for position in missing:
+        operands[position] = b.full([b.dim(recurrence, 0), b.dim(x, 1), b.dim(recurrence, 2)], 0, x.dtype)
+    return b.respelt(node, operands)
 
 
 @rule(*AXES_OPERAND, fixes=[COMPUTED_AXES], action="given its axes as a stored constant")
@@ -53,6 +79,31 @@ def vector_as_matrix(site: Site) -> Outcome:
     b = site.b
     [y] = b.like(site.node, [b.unsqueeze(site.inputs[0], 0)], axis=1)
     return b.along("Squeeze", y, [0])
+
+
+@rule(*RANKING, fixes=[OUTER_AXIS], action="computed along the last axis")
+def rank_along_the_last_axis(site: Site) -> Outcome:
+    """op<axis>(x) = op<-1>(x with that axis last), with the axis put back"""
+    b, node, (x, *count) = site.b, site.node, site.inputs
+    axis = ranked_axis(node)
+    results = b.like(node, [b.move_axis(x, axis, -1), *count], axis=-1)
+    return [b.move_axis(y, -1, axis) if y.rank == x.rank else y for y in results]
+
+
+@lowering("Pad", fixes=[UNSUPPORTED_FORM], action="cut by a Slice, and then padded")
+def slice_then_pad(
+    b: Builder, x: Value, pads: Value, fill: Value | None = None, axes: Value | None = None, *, mode: str
+) -> Value:
+    """Pad(x, pads) = Pad(x less what the negative amounts cut, max(pads, 0))"""
+    if pads.constant is None:
+        raise Declined("its pads are not fixed")
+    before, after = pads.constant.reshape(2, -1).tolist()
+    starts, ends = [max(-amount, 0) for amount in before], [amount if amount < 0 else TO_THE_END for amount in after]
+    cut = b.op("Slice", x, starts, ends, list(range(x.rank)) if axes is None else axes.cast(types.INT64))
+    if max(before + after) <= 0:
+        return cut
+    others = [fill, axes] if axes is not None else [] if fill is None else [fill]
+    return b.op("Pad", cut, b.maximum(pads, 0), *others, mode=mode)
 
 
 @rule(*sorted(kinds_with(Trait.REDUCES)), fixes=[UNSUPPORTED_FORM], action="computed on a vector of one element")
@@ -133,7 +184,7 @@ def in_integer_arithmetic(site: Site) -> Outcome:
 
 
 @rule(
-    *sorted(REFUSED_TYPES.keys() - {"Mod", "Relu", "PRelu", "ReduceL2"}),
+    *sorted({op for op, _ in TYPE_GAPS} - {"Relu", "PRelu", "ReduceL2"} | {"BatchNormalization", "IsInf"}),
     fixes=[OPERAND_TYPE],
     action="computed in float32",
 )
@@ -146,4 +197,4 @@ def compute_in_float(site: Site) -> Outcome:
     results = b.like(node, [x.cast(types.FLOAT) if x.dtype in narrow else x for x in site.inputs])
     if node.inputs[0].dtype == types.BOOL:
         return results[0] > 0.0  # the greatest of none is -inf, which a Cast would make true
-    return [y.cast(node.inputs[0].dtype) if y.tensor.name else y for y in results]
+    return [y.cast(old.dtype) if old.name else y for y, old in zip(results, node.outputs, strict=True)]

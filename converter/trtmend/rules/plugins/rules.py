@@ -11,7 +11,6 @@ from trtmend.analysis import resize
 from trtmend.analysis.conditionals import BRANCHES
 from trtmend.analysis.values import elements_of
 from trtmend.legality.shape_operands import decides_a_shape
-from trtmend.legality.tensors import MAX_RANK
 from trtmend.model import types
 from trtmend.model.graph import Node, Tensor
 from trtmend.model.marks import STATED_FACTS
@@ -24,6 +23,7 @@ from trtmend.rules.plugins.patterns import complex_product, if_chain, stacked_op
 from trtmend.rules.resize.geometry import Geometry
 from trtmend.rules.resize.samples import as_type
 from trtmend.rules.sequences import items_of
+from trtmend.targets.forms import MAX_RANK
 
 _ASKED = "--plugins asks for this pattern"
 

@@ -1,4 +1,4 @@
-"""One model in a lower precision, for any choice of further nodes that stay in float32."""
+"""One graph in a lower precision, for any choice of further nodes that stay in float32."""
 
 from __future__ import annotations
 
@@ -10,14 +10,13 @@ from trtmend.analysis.ranges import Ranges
 from trtmend.analysis.traits import Trait, has
 from trtmend.analysis.work import does_multiply_adds, multiply_adds
 from trtmend.model import types
-from trtmend.model.exporter import Export
-from trtmend.model.files import Model
+from trtmend.model.cloning import Clone
 from trtmend.model.graph import Graph, Node
-from trtmend.model.importer import import_graph
 from trtmend.model.record import Record
 from trtmend.rules.precision.retyping import Retyping
 from trtmend.rules.precision.sensitivity import sensitive_nodes
-from trtmend.rules.precision.simulation import simulate
+from trtmend.rules.precision.simulation import simulated
+from trtmend.targets import Target
 
 Kept = Mapping[Node, str]  # each with its reason
 _TABLE = 1 << 12  # elements
@@ -27,14 +26,16 @@ _COMMON = ("Conv", "MatMul", "Gemm", "Add", "Mul", "Relu", "Reshape", "Transpose
 class Lowering:
     """`record` gives the precision, and the inputs and outputs that are lowered too."""
 
-    def __init__(self, subject: Analysed, record: Record, ranges: Ranges, cautious: bool) -> None:
+    def __init__(self, subject: Analysed, record: Record, ranges: Ranges, backend: Target, cautious: bool) -> None:
         self.subject, self.record = subject, record
         self.dtype = types.from_name(record.precision or "")
         self._interface = record.changed_to(types.name(self.dtype))
         everything = list(subject.graph.walk())
+        graphs = [subject.graph, *(body for node in everything for body in node.bodies.values())]
+        self.homes = {node: graph for graph in graphs for node in graph.nodes}
         self.nodes = [node for node in everything if _computes_in_float(node)]
         self.work = {node: multiply_adds(node, ranges) for node in everything if does_multiply_adds(node)}
-        sensitive = sensitive_nodes(everything, self.dtype)
+        sensitive = sensitive_nodes(everything, self.dtype, backend)
         self.fixed: Kept = {node: sensitive[node] for node in self.nodes if node in sensitive}
         if cautious:
             suspect = (node for node in self.nodes if node.op not in _COMMON)
@@ -66,32 +67,20 @@ class Lowering:
             return 1 - in_float32 / total
         return 1 - len(kept) / max(len(self.nodes), 1)
 
-    def model(self, kept: Kept) -> Model:
-        return self._exported(self._lowered(kept))
+    def apply(self, kept: Kept) -> list[Node]:
+        """Lowers the subject's own graph, and gives the nodes that changed type."""
+        lowered = [node for node in self.nodes if node not in kept]
+        self._retype(self.subject.graph, set(lowered))
+        return lowered
 
-    def twin(self, kept: Kept) -> Model:
-        """The model as ONNX Runtime can run it faithfully."""
-        graph = self._lowered(kept)
-        simulate(graph, self.subject.opset, self.record)
-        return self._exported(graph)
+    def twin(self, kept: Kept) -> Analysed:
+        """A lowered copy, as ONNX Runtime can run it faithfully."""
+        clone = Clone(self.subject.graph, facts=True)
+        self._retype(clone.graph, {clone.nodes[node] for node in self.nodes if node not in kept})
+        return simulated(Analysed(clone.graph, self.subject.cover), self.record)
 
-    def _exported(self, graph: Graph) -> Model:
-        model = Export(graph, self.subject.source, self.subject.opset).model
-        self.record.write(model.proto)
-        return model
-
-    def _lowered(self, kept: Kept) -> Graph:
-        graph = import_graph(self.subject.source)
-        chosen, lowered = set(), set(self.nodes).difference(kept)
-        for copy, node in zip(_with_edges(graph), _with_edges(self.subject.graph), strict=True):
-            for new, old in zip(copy.inputs, node.inputs, strict=True):
-                new.take_facts(old)
-            for new, old in zip(copy.outputs, node.outputs, strict=True):
-                new.take_facts(old)
-            if node in lowered:
-                chosen.add(copy)
-        Retyping(types.FLOAT, self.dtype, chosen.__contains__, self.subject.opset).apply(graph, self._interface)
-        return graph
+    def _retype(self, graph: Graph, lowered: set[Node]) -> None:
+        Retyping(types.FLOAT, self.dtype, lowered.__contains__, self.subject.opset).apply(graph, self._interface)
 
     def _touches_interface(self, region: Collection[Node]) -> bool:
         return any(tensor.name in self._interface for node in region for tensor in (*node.inputs, *node.outputs))
@@ -112,7 +101,7 @@ class Lowering:
                 for tensor in (*node.inputs, *node.outputs):
                     if tensor.dtype == types.FLOAT and tensor.producer and not tensor.stored:
                         near = [other for other in (tensor.producer, *tensor.consumers) if other in lowered]
-                        near = [other for other in dict.fromkeys(near) if other.origin.scope == node.origin.scope]
+                        near = [other for other in dict.fromkeys(near) if self.homes[other] is self.homes[node]]
                         lowered.difference_update(near)
                         region += near
             if region:
@@ -129,11 +118,3 @@ def _computes_in_float(node: Node) -> bool:
 def _reads_a_table(node: Node) -> bool:
     """Such as an embedding's, which is worth halving."""
     return any(t.stored and t.dtype == types.FLOAT and math.prod(t.stored.shape) >= _TABLE for t in node.inputs)
-
-
-def _with_edges(graph: Graph) -> Iterator[Graph | Node]:
-    """Everything that has inputs and outputs."""
-    yield graph
-    for node in graph.walk():
-        yield node
-        yield from node.bodies.values()

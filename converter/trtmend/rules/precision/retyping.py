@@ -32,6 +32,15 @@ def data_operands(node: Node, old: int, new: int) -> list[int]:
     ]
 
 
+def _in_another_type(tensor: Tensor, name: str, dtype: int) -> Tensor:
+    other = Tensor(name, dtype, tensor.shape)
+    other.sources = tensor.sources
+    if tensor.computed is not None:
+        with np.errstate(over="ignore"):
+            other.computed = tensor.computed.astype(types.to_numpy(dtype))
+    return other
+
+
 class Retyping:
     """Changes a graph in place. Control flow keeps the types at its edges.
 
@@ -83,7 +92,7 @@ class Retyping:
 
     def _twin(self, tensor: Tensor) -> Tensor:
         """It takes the name, which lets the search for a diverging tensor match the two models up."""
-        twin = self._made_in[tensor] = Tensor(tensor.name, self._new, tensor.shape)
+        twin = self._made_in[tensor] = _in_another_type(tensor, tensor.name, self._new)
         return twin
 
     def _change_results(self, node: Node) -> None:
@@ -112,7 +121,7 @@ class Retyping:
         if source.stored and not self._rounds:
             return self._weight(source, source.stored)
         if (tensor, dtype) not in forms:
-            cast = forms[tensor, dtype] = Tensor(f"{tensor.name}/{types.name(dtype)}", dtype, tensor.shape)
+            cast = forms[tensor, dtype] = _in_another_type(tensor, f"{tensor.name}/{types.name(dtype)}", dtype)
             nodes.append(Node("Cast", [source], [cast], {"to": dtype}, Origin(cast.name, "Cast", ""), self._opset))
             nodes[-1].made_by = RULE_NAME
         return forms[tensor, dtype]

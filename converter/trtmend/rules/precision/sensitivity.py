@@ -11,43 +11,43 @@ import numpy as np
 from trtmend.analysis.schemas import find_schema
 from trtmend.analysis.traits import Trait, has
 from trtmend.analysis.work import does_multiply_adds
-from trtmend.legality.tensors import LACKING_IN
 from trtmend.model import types
 from trtmend.model.exporter import RULE_KEY
 from trtmend.model.graph import Node, Tensor
 from trtmend.rewriting.rule import Rule
 from trtmend.rules import doubles, float8
 from trtmend.rules.data_sizes import suppression, unique
-from trtmend.rules.operators import bitwise, numeric, scatter, spelling, top_k
+from trtmend.rules.operators import bitwise, numeric, powers, scatter, spelling, top_k
 from trtmend.rules.operators import products as integer_products
 from trtmend.rules.precision.positions import position_nodes
 from trtmend.rules.precision.retyping import data_operands
 from trtmend.rules.quantised import dynamic, linear, products, qlinear, recurrent
+from trtmend.targets import Target
 
 MASK_LEVEL = -8192.0  # a constant below this is added to scores to mask them, and would swallow them in 16 bits
 _EXACT_FAMILIES = (
     *(dynamic, linear, products, qlinear, recurrent),
-    *(bitwise, integer_products, numeric, scatter, top_k, doubles, float8, suppression, unique),
+    *(bitwise, integer_products, numeric, powers, scatter, top_k, doubles, float8, suppression, unique),
 )
 _RULES_THAT_NEED_EVERY_BIT = frozenset(
     rule.name for family in _EXACT_FAMILIES for rule in vars(family).values() if isinstance(rule, Rule)
 ) | {rule.name for rule in (spelling.floor_mod_from_fmod, spelling.in_integer_arithmetic, spelling.compute_in_float)}
 
 
-def sensitive_nodes(nodes: Sequence[Node], dtype: int) -> dict[Node, str]:
+def sensitive_nodes(nodes: Sequence[Node], dtype: int, backend: Target) -> dict[Node, str]:
     """Each reason completes "In float32, as …"."""
-    reasons = {node: reason for node in nodes if (reason := _why_not_this_operator(node, dtype))}
+    reasons = {node: reason for node in nodes if (reason := _why_not_this_operator(node, dtype, backend))}
     for node, reason in _with_extreme_constants(nodes, dtype):
         reasons.setdefault(node, reason)
     return dict.fromkeys(position_nodes(nodes), "it computes coordinates, positions or whole numbers") | reasons
 
 
-def _why_not_this_operator(node: Node, dtype: int) -> str | None:
+def _why_not_this_operator(node: Node, dtype: int, backend: Target) -> str | None:
     if node.domain:
         return "plugins and custom operators keep their types"
     if any(tensor.name and tensor.dtype == types.UNKNOWN for tensor in (*node.inputs, *node.outputs)):
         return "the type of an operand is not known"
-    if not _takes(node, dtype):
+    if backend.refuses_type(node.op, types.name(dtype)) or not _takes(node, dtype):
         return f"TensorRT or ONNX lacks this operator in {types.name(dtype)}"
     if _maker(node) in _RULES_THAT_NEED_EVERY_BIT:
         return "its repair computes with whole numbers, or needs every bit"
@@ -63,17 +63,15 @@ def _is_square(node: Node) -> bool:
     return node.op == "Mul" and node.inputs[0] is node.inputs[1]
 
 
-def _maker(node: Node) -> str | None:
-    return (
-        next((entry.value for entry in node.proto.metadata_props if entry.key == RULE_KEY), None)
-        if node.proto
-        else None
-    )
+def _maker(node: Node) -> str:
+    """The rule that made it, in this run or in the one that wrote the model."""
+    entries = node.proto.metadata_props if node.proto else ()
+    return node.made_by or next((entry.value for entry in entries if entry.key == RULE_KEY), "")
 
 
 def _takes(node: Node, dtype: int) -> bool:
     schema = find_schema(node.op, node.opset)
-    if schema is None or node.op in LACKING_IN[dtype] or has(node, Trait.RANDOM, Trait.SEQUENCE):
+    if schema is None or has(node, Trait.RANDOM, Trait.SEQUENCE):
         return False
     if has(node, Trait.RECURRENT) and node.input(4):  # the parser builds its masks in float32
         return False

@@ -10,23 +10,17 @@ import functools
 
 from trtmend.analysis.analysed import Analysed
 from trtmend.model import types
-from trtmend.model.files import Model
-from trtmend.model.graph import Graph, Node
+from trtmend.model.graph import Node
 from trtmend.model.record import Record
 from trtmend.rules.precision.retyping import Retyping
 
 
-def simulated(model: Model) -> Model:
-    twin = Analysed(model).analyse()
-    simulate(twin.graph, twin.opset, Record.read(model.proto))
-    return twin.export()
-
-
-def simulate(graph: Graph, opset: int, record: Record) -> None:
-    """The inputs and outputs that were lowered become float32 again, and are rounded inside."""
+def simulated(twin: Analysed, record: Record) -> Analysed:
+    """Changes `twin`. The inputs and outputs that were lowered become float32 again, and are rounded inside."""
     for dtype in (types.FLOAT16, types.BFLOAT16):
-        interface = record.changed_to(types.name(dtype))
-        Retyping(dtype, types.FLOAT, functools.partial(_computes_in, dtype), opset, rounds=True).apply(graph, interface)
+        retyping = Retyping(dtype, types.FLOAT, functools.partial(_computes_in, dtype), twin.opset, rounds=True)
+        retyping.apply(twin.graph, record.changed_to(types.name(dtype)))
+    return twin
 
 
 def _computes_in(dtype: int, node: Node) -> bool:

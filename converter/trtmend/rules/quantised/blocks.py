@@ -8,8 +8,7 @@ from collections.abc import Hashable
 import numpy as np
 
 from trtmend.analysis.quantised import BITS, is_fixed
-from trtmend.legality.backend import Backend
-from trtmend.legality.quantised import takes_scale
+from trtmend.legality.quantised import takes_block, takes_scale
 from trtmend.model import types
 from trtmend.rewriting.builder import Builder, Value
 from trtmend.rewriting.exits import Declined
@@ -17,6 +16,8 @@ from trtmend.rewriting.lowering import lowering
 from trtmend.rewriting.rule import Outcome, Site, rule
 from trtmend.rules.quantised.grid import Grid, centred_zero, quantised_behind
 from trtmend.rules.quantised.integers import array_of, centred, centred_array, packed, shared, to_float
+from trtmend.targets import Target
+from trtmend.targets.quantised import INT4_BLOCKS
 
 _ACTION = "made a MatMul of weights in symmetric blocks, with the zero points in a second, small MatMul"
 
@@ -37,7 +38,7 @@ def _unpacked(data: np.ndarray, bits: int) -> np.ndarray:
     return (fields - np.uint8(1 << (bits - 1))).view(np.int8).reshape(*data.shape[:-1], -1)
 
 
-def block_matmul(x: Value, w: Value, grid: Grid, backend: Backend) -> Value:
+def block_matmul(x: Value, w: Value, grid: Grid, backend: Target) -> Value:
     """x @ ((w - zero) * scale), for a constant signed matrix with blocks along its first axis."""
     b, block, (depth, _) = x.b, grid.block, w.tensor.static_shape or ()
     if missing := -depth % block:
@@ -45,12 +46,35 @@ def block_matmul(x: Value, w: Value, grid: Grid, backend: Backend) -> Value:
         w = shared(w, ("padded", block), lambda: _like(short, np.pad(centred_array(short), [(0, missing), (0, 0)])))
     if not takes_scale(array_of(grid.scale, "scales"), w.dtype, backend):
         w, grid = _with_positive_scales(w, grid)
-    y = x @ to_float(w, grid.scale, **grid.attrs)
+    y = x @ to_float(w, grid.scale, **grid.attrs) if takes_block(block, w.dtype, backend) else _reblocked(x, w, grid)
     if grid.zero is None:
         return y
     blocks = b.reshape(x, [*b.dims(x)[:-1], (depth + missing) // block, block])
     shifts = b.make("Mul", [grid.zero.cast(x.dtype).tensor, grid.scale.tensor], 1, {})  # folded, it would be stored
     return y - b.along("ReduceSum", blocks, [-1], keepdims=0) @ b.value(shifts.outputs[0])
+
+
+def _reblocked(x: Value, w: Value, grid: Grid) -> Value:
+    """x @ (w * scale), in blocks that every target fuses with the product: padded with zeros, and cut."""
+    b, block, (depth, width) = x.b, grid.block, w.tensor.static_shape or ()
+    padded = block + -block % min(INT4_BLOCKS)
+    if padded > 2 * block:  # the weights would be as large as floats, so they stay as they are, and are not fused
+        return x @ to_float(w, grid.scale, **grid.attrs)
+    count, size, scale = depth // block, next(size for size in INT4_BLOCKS if padded % size == 0), grid.scale
+    if padded > block:
+        *rows, _ = b.dims(x)
+        x = b.reshape(b.pad(b.reshape(x, [*rows, count, block]), -1, 0, padded - block), [*rows, count * padded])
+        blocks, gaps = w, [(0, 0), (0, padded - block), (0, 0)]
+        w = shared(
+            w,
+            ("spread", block),
+            lambda: _like(blocks, np.pad(centred_array(blocks).reshape(count, block, width), gaps).reshape(-1, width)),
+        )
+    if padded > size:
+        scale = shared(
+            scale, ("cut", size), lambda: b.constant(array_of(grid.scale, "scales").repeat(padded // size, 0))
+        )
+    return x @ to_float(w, scale, axis=0, block_size=size)
 
 
 def _like(w: Value, values: np.ndarray) -> Value:

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from trtmend.analysis.quantised import BITS, centre, is_fixed
-from trtmend.legality.quantised import MOVERS, QUANTISED_FORM, QUANTISED_OPERAND, meets_int8
+from trtmend.legality.quantised import MOVERS, QUANTISED_FORM, QUANTISED_OPERAND, has_odd_rows, meets_int8
 from trtmend.legality.tensors import NARROW_TYPE
 from trtmend.model import types
 from trtmend.model.graph import Node
@@ -50,7 +50,8 @@ def dequantise_symmetrically(
     grid = Grid(scale, centred_zero(b, zero, x.dtype), axis, block_size)
     if BITS.get(x.dtype, 16) > 8 or dtype != scale.dtype:
         return grid.floats(centred(x)).cast(dtype)
-    integers = signed(x, least_bits=8 if not block_size and meets_int8(site.node.outputs[0]) else 4)
+    needs_bytes = has_odd_rows(x.tensor, site.context.backend) or (not block_size and meets_int8(site.node.outputs[0]))
+    integers = signed(x, least_bits=8 if needs_bytes else 4)
     if grid.zero is None and (zero is not None or integers.tensor is not x.tensor):
         return to_float(integers, scale, **grid.attrs)
     y = grid.floats(to_float(integers)).cast(dtype)

@@ -1,0 +1,72 @@
+"""The one value that goes from stage to stage."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+from trtmend.analysis.analysed import Analysed
+from trtmend.analysis.profiles import Profile
+from trtmend.model.files import Model
+from trtmend.model.graph import Graph, Node
+from trtmend.model.record import Record
+from trtmend.pipeline.job import Job
+from trtmend.results import Bindings, Finding, LowerPrecision, Step
+
+if TYPE_CHECKING:
+    from trtmend.verify.gate import Gate
+
+
+@dataclass(frozen=True)
+class Draft:
+    """The graph as the stages so far have left it, with its record, and the journal of what they found and did."""
+
+    job: Job
+    content: Analysed
+    record: Record
+    profile: Profile = field(default_factory=Profile)
+    is_cautious: bool = False  # a build has failed, so the safer forms were taken
+
+    findings: Sequence[Finding] = ()
+    notes: Sequence[str] = ()
+    files: Sequence[str] = ()
+    data_sizes: int = 0
+    integer_share: float | None = None
+    precision: LowerPrecision | None = None
+    build: Step = field(default_factory=Step)
+    bindings: Bindings | None = None
+    stand_in: str | None = None  # the TensorRT that tried it in the place of the job's
+
+    # What the search for a precision has made already, and the comparison needs again.
+    gate: Gate | None = None
+    twin: Analysed | None = None
+
+    @property
+    def graph(self) -> Graph:
+        return self.content.graph
+
+    @property
+    def model(self) -> Model:
+        """The very object that the job was given, if nothing had to change."""
+        return self.content.model
+
+    @property
+    def blockers(self) -> list[Finding]:
+        return [found for found in self.findings if found.status == "blocked"]
+
+    @property
+    def plugin_nodes(self) -> list[Node]:
+        return [node for node in self.graph.walk() if node.is_plugin]
+
+    def noting(self, *notes: str) -> Draft:
+        return replace(self, notes=[*self.notes, *notes])
+
+    def finding(self, findings: Iterable[Finding]) -> Draft:
+        return replace(self, findings=[*self.findings, *findings])
+
+    def not_built(self, reason: str) -> Draft:
+        return replace(self, build=Step(message=reason))
+
+    def with_job(self, **changes: Any) -> Draft:
+        return replace(self, job=replace(self.job, **changes))
