@@ -6,12 +6,8 @@ import argparse
 import sys
 import time
 
-from trtmend_models.cases import CASES, Case, case_names, load_case, load_real, real_names
+from trtmend_models.cases import load_named, names_matching
 from trtmend_models.judging import judge
-
-
-def load(name: str) -> Case:
-    return load_real(name.removeprefix("real/")) if name.startswith("real/") else load_case(name)
 
 
 def main() -> int:
@@ -21,19 +17,16 @@ def main() -> int:
     )
     parser.add_argument("-v", "--verbose", action="store_true", help="print each reason in full")
     arguments = parser.parse_args()
-    known = [name for folder in sorted(CASES.iterdir()) for name in case_names(folder.name)]
-    known += [f"real/{name}" for name in real_names()]
-    chosen = []
-    for word in arguments.names:
-        if not (matches := [name for name in known if word.rstrip("/") in (name, *name.split("/"))]):
-            parser.error(f"no such case or folder: {word}")
-        chosen += matches
+    try:
+        chosen = [name for word in arguments.names for name in names_matching(word)]
+    except LookupError as error:
+        parser.error(str(error))
 
     passed = 0
     for name in chosen:
         start, verdict, reason = time.perf_counter(), "pass", ""
         try:
-            judge(load(name))
+            judge(load_named(name))
             passed += 1
         except Exception as error:  # one case must not cost the others
             verdict, reason = "FAIL", str(error) if isinstance(error, AssertionError) else repr(error)

@@ -58,6 +58,19 @@ def real_names() -> list[str]:
     return sorted(path.stem for path in DESCRIPTIONS.glob("*.json"))
 
 
+def names_matching(word: str) -> list[str]:
+    """The cases and real models that a name or a folder stands for, such as traps, real, dft-400 or real/minilm."""
+    known = [name for folder in sorted(CASES.iterdir()) for name in case_names(folder.name)]
+    known += [f"real/{name}" for name in real_names()]
+    if not (matches := [name for name in known if word.rstrip("/") in (name, *name.split("/"))]):
+        raise LookupError(f"no such case or folder: {word}")
+    return matches
+
+
+def load_named(name: str) -> Case:
+    return load_real(name.removeprefix("real/")) if name.startswith("real/") else load_case(name)
+
+
 def load_case(name: str) -> Case:
     path, candidate = CASES / f"{name}.onnxtxt", CASES / f"{name}.candidate.onnxtxt"
     case = _described(name, onnx.parser.parse_model(path.read_text()), path, _read_json(CASES / f"{name}.json"))
