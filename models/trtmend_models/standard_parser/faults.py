@@ -34,6 +34,7 @@ FORMS = {
 class Fault:
     form: Form
     node: str  # its name, or else its first output's
+    is_named: bool
     operator: str
     scope: tuple[str, ...]  # the nodes whose subgraph or function it lies in
 
@@ -54,7 +55,7 @@ def faults(
     if max_shapes:
         passes.append(([form for form in forms if form.effect is Effect.SLOW], max_shapes))
     found = (
-        Fault(form, node.name, node.op, node.scope)
+        Fault(form, node.name, bool(node.proto.name), node.op, node.scope)
         for chosen, sizes in passes
         for node in walk(model, version, registered, sizes)
         for form in chosen

@@ -61,6 +61,16 @@ def roi_align_default_sampling_ratio(node: Node) -> object:
     return not node.has("sampling_ratio")
 
 
+@misread("RoiAlign", "plugin/roiAlignPlugin")
+def roi_align_empty_box(node: Node) -> object:
+    """With half_pixel and sampling_ratio=0, a box of no height or width has no samples, and their mean is NaN."""
+    is_half_pixel = node.opset >= 16 and node.get("coordinate_transformation_mode", "half_pixel") == "half_pixel"
+    if not is_half_pixel or node.get("sampling_ratio") != 0 or node.get("mode", "avg") != "avg":
+        return False
+    boxes = node.input(1).array
+    return boxes is None or (boxes[:, 2:] <= boxes[:, :2]).any()
+
+
 @refused("DeformConv RoiAlign", "importer; plugin/roiAlignPlugin")
 def plugin_bfloat16(node: Node) -> object:
     """The plugin takes only float32 and float16."""
