@@ -13,6 +13,7 @@ from trtmend.engine.messages import NO_REASON, plain
 from trtmend.engine.network.failures import NotParsed
 from trtmend.engine.network.formulas import FORMULAS
 from trtmend.engine.network.layers import Construct, Layer, Network, Tensor
+from trtmend.engine.network.plugins import PLUGIN_LAYERS, PluginNodes, plugin_name
 from trtmend.engine.network.weights import dtype_of, opaque_values
 from trtmend.targets import Target
 
@@ -42,18 +43,20 @@ def parse(model: Path, backend: str) -> Network:
             raise NotParsed(NO_REASON)
         error = parser.get_error(0)
         raise NotParsed(plain(error.desc()), error.node_name().removeprefix(_UNNAMED))
-    network = read(trt, definition)
+    network = read(trt, definition, model)
     network.owner = (parser, definition, builder)
     return network
 
 
-def read(trt: ModuleType, definition: Any) -> Network:
-    return _Reader(trt).network(definition)
+def read(trt: ModuleType, definition: Any, model: Path | None = None) -> Network:
+    """NVIDIA's plugins can be computed only with the `model` that was parsed."""
+    return _Reader(trt, model).network(definition)
 
 
 class _Reader:
-    def __init__(self, trt: ModuleType) -> None:
+    def __init__(self, trt: ModuleType, model: Path | None) -> None:
         self._trt = trt
+        self._plugins = PluginNodes(model) if model else None
         self._classes = {name.upper().replace("IIF", "I"): getattr(trt, name) for name in dir(trt) if "Layer" in name}
         # The bindings return the same object for the same pointer for as long as that object lives.
         self._tensors: dict[Any, Tensor] = {}
@@ -96,6 +99,8 @@ class _Reader:
         )
         for tensor in layer.outputs:
             tensor.producer = layer
+        if kind in PLUGIN_LAYERS and self._plugins:
+            self._plugins.describe(layer, plugin_name(self._trt, kind, source))
         if kind in _BOUNDARIES:
             owner = getattr(source, _BOUNDARIES[kind][0])
             layer.construct = self._constructs.setdefault(owner, Construct())

@@ -5,6 +5,7 @@ from trtmend.engine.network.formulas import (  # noqa: F401  (importing register
     attention,
     indexing,
     movement,
+    plugins,
     quantisation,
     reductions,
     sampling,
