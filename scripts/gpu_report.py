@@ -1,11 +1,13 @@
 """Runs all that needs a GPU, as far as this machine allows, and prints one table.
 
-Exits 1 if anything is wrong, and 4 without a GPU. A missed speed target is shown, and is no failure.
+Exits 1 if anything is wrong, and 4 without a GPU, which only --only conformance does without.
+A missed speed target is shown, and is no failure.
 """
 
 from __future__ import annotations
 
 import argparse
+import functools
 import importlib.util
 import json
 import os
@@ -24,8 +26,9 @@ from trtmend.engine import doctor
 from trtmend.engine.device import Driver, find_driver
 from trtmend.engine.drivers import DRIVERS
 from trtmend.results import FAILED, NOT_RUN, PASSED
-from trtmend.targets import Target
-from trtmend_models.cases import CASES, ROOT, case_names, load_case
+from trtmend.targets import FACTS, Target
+from trtmend_models.cases import CASES, ROOT, Case, case_names, load_case
+from trtmend_models.conformance import load_probes, verdict_on
 
 NOT_CONVERTED = ("gate", "odd", "refuse")
 TESTS = {
@@ -33,7 +36,7 @@ TESTS = {
     "Plugins inside an engine": ["tests/plugins/test_plugin_engine.py"],
     "load, run and bench": ["tests/engine/test_on_a_gpu.py"],
 }
-PARTS = ("tests", "speed", "engines")
+PARTS = ("tests", "speed", "conformance", "engines")
 SECONDS_FOR_A_STEP = 100
 
 
@@ -96,8 +99,31 @@ def speed_rows(deadline: float) -> Iterator[Row]:
         yield Row("Speed", "All kernels", NOT_RUN if done.returncode == 4 else FAILED, last_words(done))
 
 
+def conformance_rows(names: list[str], deadline: float) -> Iterator[Row]:
+    probes = [probe for name, probe in load_probes().items() if name in names or not names]
+    for driver in (each.installed() for each in reversed(DRIVERS)):
+        target = driver.target
+        if obstacle := driver.build_obstacle():
+            yield Row("Conformance", target.title, NOT_RUN, str(obstacle))
+            continue
+        with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as threads:
+            rows = list(threads.map(functools.partial(_fact_row, target, deadline), probes))
+        yield from (row for row in rows if row.result != PASSED)
+        counts = Counter(row.result for row in rows)
+        result = FAILED if counts[FAILED] else PASSED if counts[PASSED] else NOT_RUN
+        yield Row("Conformance", str(target), result, f"it agrees with {counts[PASSED]} of {len(rows)} facts")
+
+
+def _fact_row(target: Target, deadline: float, probe: Case) -> Row:
+    if time.monotonic() > deadline:
+        return Row("Conformance", f"{target}: {probe.name}", NOT_RUN, "out of time")
+    verdict = verdict_on(probe, target)
+    return Row("Conformance", f"{target}: {probe.name}", verdict.status, str(verdict))
+
+
 def engine_rows(names: list[str], folder: Path, deadline: float) -> Iterator[Row]:
-    usable = []
+    folders = sorted(path.name for path in CASES.iterdir() if path.is_dir() and path.name not in NOT_CONVERTED)
+    names, usable = names or [name for folder in folders for name in case_names(folder)], []
     for driver in (each.installed() for each in reversed(DRIVERS)):
         backend = driver.target
         if obstacle := driver.run_obstacle():
@@ -141,13 +167,13 @@ def extras_for(driver: Driver) -> str:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", help="as convert/mul-double-io; by default, all that convert")
+    parser.add_argument("cases", nargs="*", help="as convert/mul-double-io, or facts, as swish; by default, all")
     parser.add_argument("--only", choices=PARTS)
     parser.add_argument("--minutes", type=float, default=9.5, help="what is not done by then is shown as not run")
     parser.add_argument("--extras", action="store_true", help="print the extras to install for this machine, and stop")
     given = parser.parse_args()
     deadline, driver = time.monotonic() + 60 * given.minutes, find_driver()
-    if driver.gpu is None:
+    if driver.gpu is None and (given.only != "conformance" or given.extras):
         print(f"This needs an NVIDIA GPU, and none was found: {driver.problem}.", file=sys.stderr)
         return 4
     if given.extras:
@@ -156,11 +182,15 @@ def main() -> int:
 
     print("; ".join(f"{name}: {found}" for name, found in doctor.inventory().items()))
     print("\n| Part | Subject | Result | Detail |\n|---|---|---|---|")
-    folders = sorted(path.name for path in CASES.iterdir() if path.is_dir() and path.name not in NOT_CONVERTED)
-    names = given.cases or [name for folder in folders for name in case_names(folder)]
+    facts, cases = ([name for name in given.cases if (name in FACTS) == wanted] for wanted in (True, False))
     has_failed = False
     with tempfile.TemporaryDirectory() as scratch:
-        parts = test_rows(Path(scratch), deadline), speed_rows(deadline), engine_rows(names, Path(scratch), deadline)
+        parts = (
+            test_rows(Path(scratch), deadline),
+            speed_rows(deadline),
+            conformance_rows(facts, deadline),
+            engine_rows(cases, Path(scratch), deadline),
+        )
         for part, rows in zip(PARTS, parts, strict=True):
             for row in rows if given.only in (None, part) else ():
                 print(row, flush=True)

@@ -13,9 +13,8 @@ import onnx
 import skimage
 
 import trtmend
-from trtmend.model.files import Model
-from trtmend.rules.precision import simulated
 from trtmend_models.cases import REAL_MODELS
+from trtmend_models.mending import twin_of
 from trtmend_models.running import onnxruntime_session
 
 PHOTOGRAPHS = ("astronaut", "chelsea", "coffee", "rocket", "camera", "coins", "moon", "brick", "grass", "gravel")
@@ -35,7 +34,7 @@ def both_precisions(name: str, side: int) -> list[Run]:
     path = REAL_MODELS / f"{name}.onnx"
     report = trtmend.rewrite(path, precision="float16", shapes={"x": [1, 3, side, side]})
     print(f"{name}: {report.precision.share:.1%} of the multiply-adds in float16")
-    sessions = map(onnxruntime_session, (onnx.load(path), simulated(Model(report.model)).proto))
+    sessions = map(onnxruntime_session, (onnx.load(path), twin_of(report.model)))
     return [lambda x, session=session: session.run(None, {"x": x}) for session in sessions]
 
 

@@ -23,6 +23,8 @@ class Example:
         named = sorted({dim.dim_param for shape in sizes.values() for dim in shape} & SPANS.keys())
         self.flags = [f"--dim={name}={':'.join(map(str, SPANS[name]))}" for name in named]
         self.flags += shlex.split(self.remarks.get("flags", ""))
+        named = re.search(r"--backend tensorrt-(\d+)\.(\d+)", self.remarks.get("flags", ""))
+        self.standard_version = named and (int(named[1]), int(named[2]))
         self.shapes = {
             name: {
                 point: [SPANS[dim.dim_param][index] if dim.dim_param else dim.dim_value for dim in shape]

@@ -6,7 +6,10 @@ import onnx
 import onnx.parser
 
 import trtmend
+from trtmend.analysis.analysed import Analysed
 from trtmend.model import storage
+from trtmend.model.files import Model
+from trtmend.model.source import Source
 from trtmend.results import NOTHING_REWRITTEN
 from trtmend_models.cases import ROOT
 from trtmend_models.running import run
@@ -21,6 +24,10 @@ def parse(graph, opset=19, extra_imports=""):
     """A model from the text of its graph, without the name."""
     ir_version = 3 if opset < 7 else 10
     return onnx.parser.parse_model(f'<ir_version: {ir_version}, opset_import: ["" : {opset}{extra_imports}]> g {graph}')
+
+
+def analysed(model, kind=Analysed):
+    return kind.of(Source(Model(model))).analyse()
 
 
 def ranges(**spans):

@@ -20,9 +20,10 @@ LAYERS = [
     "rules",
     "rewriting",  # not `rewrite`, which would hide the verb
     "legality",
+    "targets",
     "analysis",
     "model",
-    "options results errors",
+    "options results errors version",
 ]
 DEPTH = {f"trtmend.{name}": depth for depth, names in enumerate(LAYERS) for name in names.split()}
 LOADERS = {"runpy", "spec_from_file_location", "SourceFileLoader"}
@@ -87,3 +88,26 @@ def test_no_test_loads_a_script_by_its_path():
     del sources[Path(__file__).resolve()]
     assert [path.name for path, text in sources.items() if re.search(r"""["'/]scripts/?["']""", text)] == ["support.py"]
     assert [path.name for path, text in sources.items() if any(loader in text for loader in LOADERS)] == []
+
+
+def test_only_targets_and_drivers_ask_which_product_it_is():
+    root = Path(trtmend.__file__).parent
+    asking = re.compile(
+        r"""\b(RTX|TENSORRT|PRODUCTS|\w*(Standard|Rtx)Driver)\b(?![-" ])|(==|!=|\bin) [(\[]?["'](rtx|tensorrt)"""
+        r"|(backend|target)\.(name|product|title|label)\b *([<>]|==|!=|in\b|is\b|\.startswith)"
+    )
+    places = [
+        f"{path.relative_to(root)}: {found[0]}"
+        for path in root.rglob("*.py")
+        if path.parent.name not in ("targets", "drivers")
+        for statement in [ast.unparse(_without_prose(ast.parse(path.read_text(encoding="utf-8"))))]
+        for found in asking.finditer(statement)
+    ]
+    assert places == [], "\n".join(places)
+
+
+def _without_prose(tree):
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Constant) and isinstance(node.value, str) and " " in node.value:
+            node.value = ""
+    return tree

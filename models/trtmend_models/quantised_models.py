@@ -27,11 +27,9 @@ from onnxruntime.quantization.matmul_bnb4_quantizer import MatMulBnb4Quantizer
 from onnxruntime.quantization.matmul_nbits_quantizer import DefaultWeightOnlyQuantConfig, MatMulNBitsQuantizer
 
 import trtmend
-from trtmend.model.files import Model
-from trtmend.verify.exact_kernels import with_exact_kernels
-from trtmend.verify.subject import Subject
 from trtmend_models.cases import Case, Feed
 from trtmend_models.matching import assert_same_outputs
+from trtmend_models.mending import with_exact_kernels
 from trtmend_models.stock_build import stock_refusal
 
 Quantiser = Callable[[Path, Path, list[Feed]], None]
@@ -174,8 +172,7 @@ def converted(model: str, original: onnx.ModelProto, verify: bool = True) -> trt
     """Raises unless stock TensorRT-RTX builds the result, and it gives the original's outputs."""
     report, feeds = trtmend.rewrite(original, dims={"N": BATCH}, verify=verify), feeds_of(model)
     assert report.model is not None
-    exact = with_exact_kernels(Subject(Model(original)).analyse())
-    assert_same_outputs(Case(model, exact.proto if exact else original, feeds, cosine=0.9999), report.model)
+    assert_same_outputs(Case(model, with_exact_kernels(original), feeds, cosine=0.9999), report.model)
     shapes = {
         name: {point: [size, *array.shape[1:]] for point, size in zip(("min", "opt", "max"), BATCH, strict=True)}
         for name, array in feeds[0].items()

@@ -7,12 +7,10 @@ import pytest
 
 import trtmend
 from graphs import branches, model
-from support import assert_equal_on, floats, ops_of, parse
-from trtmend.analysis.analysed import Analysed
+from support import analysed, assert_equal_on, floats, ops_of, parse
 from trtmend.analysis.demands import demands_of
 from trtmend.analysis.ranges import value_at
 from trtmend.model import dims
-from trtmend.model.files import Model
 from trtmend_models.running import onnxruntime_session
 
 CONSTANTS = """<float[1,1,4] w = {1,2,3,4}, float[3] v = {1,2,3}, float[1] o = {1}, int64[1] two = {2},
@@ -36,7 +34,7 @@ FORMS = [
 @pytest.mark.parametrize("form", FORMS)
 def test_demands_are_met_just_where_onnxruntime_runs(form):
     original = parse(f"(float[N,1,T] x) => (y) {CONSTANTS} {{ {form} }}")
-    graph, session = Analysed(Model(original)).analyse().graph, onnxruntime_session(original)
+    graph, session = analysed(original).graph, onnxruntime_session(original)
     symbols = [next(iter(dims.atoms(dim))) for dim in graph.inputs[0].shape[::2]]
     for rows, columns in itertools.product(range(3), range(6)):
         sizes = dict(zip(symbols, (rows, columns), strict=True))

@@ -7,10 +7,9 @@ import numpy as np
 import onnx
 import pytest
 
-from support import parse
+from support import analysed, parse
 from trtmend.analysis.ranges import Ranges, value_at
 from trtmend.model import dims
-from trtmend.model.files import Model
 from trtmend.verify.subject import Subject
 from trtmend_models.running import onnxruntime_session
 
@@ -78,7 +77,7 @@ def test_inferred_shapes_are_those_of_onnxruntime(seed):
         steps = " ".join(random_step(rng, x, y) for x, y in zip("xuv", "uvy", strict=True))
         model = parse(f"(float[N,1,T] x) => (y) <float[1,1,3] w = {{1,2,3}}, int64[1] last = {{2}}> {{ {steps} }}")
         model.graph.output[0].CopyFrom(onnx.helper.make_tensor_value_info("y", onnx.TensorProto.FLOAT, None))
-        graph = Subject(Model(model)).analyse().graph
+        graph = analysed(model, Subject).graph
         for length in (1, 2, 3, 5, 10, 17, 30):
             try:
                 [y] = onnxruntime_session(model).run(None, {"x": np.zeros((2, 1, length), np.float32)})

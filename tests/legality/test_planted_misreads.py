@@ -12,12 +12,14 @@ from trtmend.rules.catalogue import RULES
 
 pytest.importorskip("tensorrt_rtx")
 CODES = {form.code for form in forms.FORMS}
-REPAIRS = [rule for rule in RULES if rule.fixes and CODES.issuperset(rule.fixes)]
+MISREADS = [rule for rule in RULES if rule.fixes and rule.fixes[0] in CODES]
+# Those that only standard TensorRT makes are planted on its stand-in, in `machines/test_standard.py`.
+REPAIRS = [rule for rule in MISREADS if not Example(rule.name, "fires").standard_version]
 every_repair = pytest.mark.parametrize("rule", REPAIRS, ids=lambda rule: rule.name)
 
 
 def test_every_misread_form_has_a_rule():
-    assert {code for rule in REPAIRS for code in rule.fixes} == CODES
+    assert {code for rule in RULES for code in rule.fixes} >= CODES
 
 
 @every_repair

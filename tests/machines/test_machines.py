@@ -1,6 +1,7 @@
 """What is built and what is run on each kind of machine, with the exit code and the message."""
 
 import json
+import subprocess
 import sys
 from pathlib import Path
 
@@ -235,3 +236,19 @@ def test_the_gpu_report_holds_each_engine_against_its_original(machine):
     assert_reports(0, "| TensorRT-RTX | All cases | not run | 0 of 1", "--minutes", "0")
     machine(fault="wrong outputs")
     assert_reports(1, "| TensorRT-RTX | convert/mul-double-io | failed |")
+
+
+def test_doctor_outlives_an_onnx_runtime_that_crashes_on_import(tmp_path, monkeypatch):
+    (tmp_path / "onnxruntime.py").write_text("import os; os.abort()")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    done = subprocess.run([sys.executable, "-m", "trtmend", "doctor"], capture_output=True, text=True)
+    assert done.returncode == 0 and "ONNX Runtime cannot be imported" in done.stdout, done
+
+
+def test_the_gpu_report_runs_each_probe_as_an_engine_and_names_a_disagreement(machine):
+    """The pretended engine computes with ONNX Runtime, so it reads rightly what TensorRT-RTX is stated to misread."""
+    here = machine()
+    done = run_script("gpu_report", "--only", "conformance", "trilu-default", "rms-normalization")
+    assert done.returncode == 1 and len(here.events("run")) == 2
+    assert "trilu-default | failed | stated as missing; the engine gives the right results" in done.stdout
+    assert "it agrees with 1 of 2 facts" in done.stdout

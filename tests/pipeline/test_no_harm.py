@@ -38,6 +38,8 @@ def test_all_that_describes_a_model_survives():
         holder.metadata_props.add(key="key", value="value")
     rewritten = mended(original, dims={"N": 1}).model
     assert rewritten != original
+    assert [entry.key for entry in rewritten.metadata_props] == ["key", "trtmend.version", "trtmend.target"]
+    del rewritten.metadata_props[1:]
     for each in (original, rewritten):
         kept = (each.graph.node[-1], next(t for t in each.graph.initializer if t.name == "gain"))
         stripped = onnx.ModelProto.FromString(each.SerializeToString())

@@ -172,11 +172,9 @@ def test_a_range_that_no_branch_accepts_is_refused():
 def test_an_unforeseen_build_failure_is_retried_without_the_if(monkeypatch):
     build = attempts.attempt
 
-    def refuse_ifs(job, candidate, *rest, **named):
+    def refuse_ifs(draft, *rest, **named):
         return (
-            BuildResult(errors=["no Ifs today"])
-            if "If" in ops_of(candidate.proto)
-            else build(job, candidate, *rest, **named)
+            BuildResult(errors=["no Ifs today"]) if "If" in ops_of(draft.model.proto) else build(draft, *rest, **named)
         )
 
     monkeypatch.setattr(attempts, "attempt", refuse_ifs)
@@ -187,7 +185,8 @@ def test_an_unforeseen_build_failure_is_retried_without_the_if(monkeypatch):
 
 
 def test_a_failure_that_no_retry_cures_is_narrowed_to_its_node(monkeypatch, tmp_path):
-    def refuse_erf(job, candidate, *rest):
+    def refuse_erf(draft, part=None):
+        candidate = part or draft.model
         return BuildResult(errors=["internal error"]) if "Erf" in ops_of(candidate.proto) else BuildResult(built=True)
 
     monkeypatch.setattr(attempts, "attempt", refuse_erf)

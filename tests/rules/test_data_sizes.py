@@ -5,13 +5,11 @@ import onnx
 import pytest
 
 import trtmend
-from support import assert_equal_on, floats, mended, ops_of, parse, ranges
-from trtmend.analysis.analysed import Analysed
+from support import analysed, assert_equal_on, floats, mended, ops_of, parse, ranges
 from trtmend.analysis.data_sizes import count_sizes
 from trtmend.engine.network.evaluation import Program
 from trtmend.engine.network.reading import parse as parse_network
 from trtmend.model import dims
-from trtmend.model.files import Model
 from trtmend.model.record import Record
 from trtmend_models.fuzzing import families
 from trtmend_models.fuzzing.judging import FAULTS, REFUSED, UNFORESEEN, Checks, judge
@@ -23,7 +21,7 @@ from trtmend_models.stock_build import stock_refusal
 
 
 def tensors_of(model):
-    graph = Analysed(Model(model)).analyse().graph
+    graph = analysed(model).graph
     return {tensor.name: tensor for node in graph.walk() for tensor in node.outputs}
 
 

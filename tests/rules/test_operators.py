@@ -12,7 +12,8 @@ from support import assert_equal_on, floats, ops_of, parse
 from trtmend.analysis import schemas
 from trtmend.engine.network import reading
 from trtmend.engine.network.evaluation import Program
-from trtmend.legality.operators import JUDGED_ELSEWHERE, PARSED
+from trtmend.legality.operators import JUDGED_ELSEWHERE
+from trtmend.targets import operators
 from trtmend_models.mending import repaired_for
 from trtmend_models.running import run
 
@@ -36,13 +37,14 @@ def test_the_parser_has_every_operator_that_legality_lists():
     network = builder.create_network(0)
     parser = trt.OnnxParser(network, logger)
     standard = {schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain} - JUDGED_ELSEWHERE
+    known = operators.IN_EVERY_PARSER | operators.IN_SOME_PARSERS.keys()
     needs_a_plugin = {"CausalConvWithState", "LinearAttention"}
-    assert {op for op in standard if parser.supports_operator(op)} - needs_a_plugin == PARSED.keys()
+    assert {op for op in standard if parser.supports_operator(op)} - needs_a_plugin == known - JUDGED_ELSEWHERE
 
 
 def test_an_operator_of_a_future_opset_is_carried_by_its_body(monkeypatch):
     """Mish stands in for one: legality is made to forget that the parser has it."""
-    monkeypatch.delitem(PARSED, "Mish")
+    monkeypatch.setattr(operators, "IN_EVERY_PARSER", operators.IN_EVERY_PARSER - {"Mish"})
     original = parse("(float[N] x) => (float[N] y) { y = Mish(x) }")
     rewritten = lowered(original)
     assert ops_of(rewritten) == ["Softplus", "Tanh", "Mul"]
@@ -140,7 +142,9 @@ def test_a_volume_is_sampled_by_gathers_on_an_older_tensorrt(mode, padding, corn
 def test_standard_tensorrt_keeps_the_reductions_that_it_has():
     signature = "(float[4] x, int64[3] i, float[3] u) => (float[4] y)"
     elements = parse(signature + ' { y = ScatterElements<reduction="add">(x, i, u) }')
-    assert (codes(elements, "tensorrt-10.7"), codes(elements, "rtx")) == ([], [("unsupported-form", "fixed")])
+    assert "ScatterElements" in ops_of(lowered(elements, "tensorrt-10.7"))
+    assert codes(elements, "tensorrt-10.7") == [("misread-scatter", "fixed")]
+    assert codes(elements, "rtx") == [("unsupported-form", "fixed")]
     assert codes(scatter("add"), "tensorrt-10.7") == [("unsupported-form", "fixed")]
 
 

@@ -8,11 +8,10 @@ import pytest
 
 import trtmend
 from support import assert_equal_on, floats, mended, ops_of, parse
-from trtmend.model.files import Model
-from trtmend.rules.precision import simulated
 from trtmend_models.cases import CASES, case_names, load_case
 from trtmend_models.fuzzing.families import sample_of
 from trtmend_models.judging import judge
+from trtmend_models.mending import twin_of
 from trtmend_models.running import onnxruntime_session, run
 
 LOW_TYPES = {"float16": onnx.TensorProto.FLOAT16, "bfloat16": onnx.TensorProto.BFLOAT16}
@@ -29,7 +28,7 @@ def test_weights_are_lowered_while_the_interface_and_coordinates_are_not(precisi
     assert report.onnx_comparison.outputs[0].max_abs_error > 1e-4
     # A coordinate near 4000 would be off by whole pixels in either type, and the error then near 1.
     feed = {"x": floats(1, 1, 1, 4000)}
-    assert np.abs(run(simulated(Model(report.model)).proto, feed)[0] - run(NETWORK, feed)[0]).max() < 0.03
+    assert np.abs(run(twin_of(report.model), feed)[0] - run(NETWORK, feed)[0]).max() < 0.03
     assert trtmend.compare(NETWORK, report.model, dims={"W": (2, 64, 4000)})
 
 
@@ -78,7 +77,7 @@ def kept(report):
 
 
 def as_run(report, feed):
-    return run(simulated(Model(report.model)).proto, feed)[0]
+    return run(twin_of(report.model), feed)[0]
 
 
 @pytest.mark.parametrize("name", case_names("precision"))
@@ -218,14 +217,14 @@ def test_a_generated_model_stays_valid_in_a_lower_precision(seed):
         pytest.skip("it is refused in float32 too")
     lowered = trtmend.rewrite(model, precision="float16", verify=False).model
     assert [info.type for info in lowered.graph.input] == [info.type for info in plain.graph.input]
-    onnxruntime_session(simulated(Model(lowered)).proto)  # which checks every type
+    onnxruntime_session(twin_of(lowered))  # which checks every type
 
 
 def test_a_repair_that_needs_every_bit_keeps_them_without_any_feed():
     case = load_case("operators/topk-4000-proposals")
     report = trtmend.rewrite(case.model, precision="float16", verify=False)
     for feed in case.feeds:
-        assert_equal_on(case.model, simulated(Model(report.model)).proto, feed)
+        assert_equal_on(case.model, twin_of(report.model), feed)
 
 
 def test_half_io_of_an_input_that_is_also_an_output():

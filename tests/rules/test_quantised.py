@@ -8,16 +8,12 @@ from onnx import numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 import trtmend
-from support import assert_equal_on, floats, mended, parse
-from trtmend.analysis.analysed import Analysed
+from support import analysed, assert_equal_on, floats, mended, parse
 from trtmend.analysis.ranges import Ranges
 from trtmend.analysis.work import multiply_adds
-from trtmend.model.files import Model
 from trtmend.rules.quantised.gguf import FORMATS
-from trtmend.verify.exact_kernels import with_exact_kernels
-from trtmend.verify.subject import Subject
 from trtmend_models.matching import assert_same_outputs
-from trtmend_models.mending import repaired_for
+from trtmend_models.mending import repaired_for, with_exact_kernels
 from trtmend_models.node_tests import standard_cases
 from trtmend_models.quantised_models import converted, quantised, settings
 from trtmend_models.running import run
@@ -192,8 +188,7 @@ def test_the_reference_does_not_saturate(op, left, right):
     shapes = ([4, 64], [64, 4]) if op == "MatMulInteger" else ([1, 64, 4], [4, 64, 1])
     x, w = (np.full(shape, np.iinfo(dtype).max, dtype) for shape, dtype in zip(shapes, (left, right), strict=True))
     original = model_of(f"({left}{shapes[0]} x) => (int32[] y) {{ y = {op}(x, w) }}", w=w)
-    exact = with_exact_kernels(Subject(Model(original)).analyse())
-    assert np.all(run(exact.proto if exact else original, {"x": x})[0] == 64 * int(x.max()) * int(w.max()))
+    assert np.all(run(with_exact_kernels(original), {"x": x})[0] == 64 * int(x.max()) * int(w.max()))
 
 
 @pytest.mark.parametrize(
@@ -209,7 +204,7 @@ def test_the_reference_does_not_saturate(op, left, right):
 )
 def test_multiply_adds(operator, x, w, count):
     model = parse(f"(float{x} x, float{w} w) => (float[] y) {{ y = {operator}(x, w) }}")
-    assert multiply_adds(Analysed(Model(model)).analyse().graph.nodes[0], Ranges()) == count
+    assert multiply_adds(analysed(model).graph.nodes[0], Ranges()) == count
 
 
 def test_weights_that_do_not_fit_their_attributes_are_refused():

@@ -15,6 +15,7 @@ from trtmend.rewriting.journal import Journal
 from trtmend.rules.catalogue import RULES
 from trtmend.rules.plugins.rules import BY_NAME
 from trtmend_models.running import run
+from trtmend_models.standard_parser import faults
 from trtmend_models.stock_build import stock_refusal
 
 ALL_RULES = [*RULES, *(rule for rules in BY_NAME.values() for rule in rules)]
@@ -47,13 +48,16 @@ def test_rule_fires_and_keeps_the_outputs(rule, cli, fired):
     onnx.checker.check_model("out.onnx")
     report = json.loads(Path("report.json").read_text())
     compared = "not run" if "no reference" in example.remarks else "passed"
-    built = report["build"]["status"] if "tensorrt" in example.flags else "passed"  # that one needs a GPU
+    built = report["build"]["status"] if "tensorrt" in " ".join(example.flags) else "passed"  # that one needs a GPU
     assert (report["build"]["status"], report["onnx_comparison"]["status"]) == (built, compared), outcome.out
     assert report["network_comparison"]["status"] in ("passed", "not run"), outcome.out
     assert "first build failed" not in outcome.out
 
     is_refusal = rule.fixes and not all(problem.miscomputes for problem in fired[rule.name])
-    if is_refusal and "stock builds" not in example.remarks:
+    if example.standard_version:
+        assert faults(example.model, example.standard_version)
+        assert faults(onnx.load("out.onnx"), example.standard_version) == []
+    elif is_refusal and "stock builds" not in example.remarks:
         assert stock_refusal(example.model, example.shapes)
 
 

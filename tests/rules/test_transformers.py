@@ -8,10 +8,8 @@ from onnx import numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 import trtmend
-from support import assert_equal_on, floats, mended, ops_of, parse, ranges
-from trtmend.analysis.analysed import Analysed
+from support import analysed, assert_equal_on, floats, mended, ops_of, parse, ranges
 from trtmend.model import types
-from trtmend.model.files import Model
 from trtmend_models.fuzzing import families
 from trtmend_models.running import run
 
@@ -102,7 +100,7 @@ def test_analysis_knows_the_types_and_sizes_of_the_results(family):
         for info in sample.model.graph.input:
             for dim, length in zip(info.type.tensor_type.shape.dim, feed[info.name].shape, strict=True):
                 dim.dim_value = length
-        graph = Analysed(Model(sample.model)).analyse().graph
+        graph = analysed(sample.model).graph
         if any(node.domain for node in graph.nodes):
             for tensor, array in zip(graph.outputs, run(sample.model, feed), strict=True):
                 assert (tensor.dtype, tensor.shape) == (types.from_numpy(array.dtype), array.shape), sample.name

@@ -16,6 +16,7 @@ import trtmend
 from support import floats, parse
 from trtmend.model.files import Model, Scratch
 from trtmend.model.record import Record
+from trtmend.model.source import Source
 from trtmend.options import Options
 from trtmend.verify import gate, shelf, sizing, trials
 from trtmend.verify.runners import Endless, Runner
@@ -28,7 +29,7 @@ ENDLESS = load_case("traps/loop-endless-on-negatives").model
 def feeds_for(model, **options):
     """Those on which the original runs, and all that is known of them."""
     with Scratch() as scratch:
-        tried = gate.Gate(Model(model), None, Record(), Options(**options), scratch).trials
+        tried = gate.Gate(Source(Model(model)), None, Record(), Options(**options), scratch).trials
         return [trial.feed() for trial in tried.runs], tried
 
 

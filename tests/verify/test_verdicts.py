@@ -7,8 +7,10 @@ from onnx.reference import ReferenceEvaluator
 
 import trtmend
 from support import floats, parse
+from trtmend.analysis.analysed import Analysed
 from trtmend.model.files import Model, Scratch
 from trtmend.model.record import Record
+from trtmend.model.source import Source
 from trtmend.options import Options
 from trtmend.verify.gate import Gate
 from trtmend.verify.interpolation import interpolated
@@ -216,12 +218,12 @@ def test_recorded_half_precision_inputs_and_outputs_pass():
 
 def test_one_gate_ranks_many_candidates_on_one_run_of_the_original():
     def scaled(factor):
-        return Model(parse(f"(float[64] x) => (float[64] y) <float k = {{{factor}}}> {{ y = Mul(x, k) }}"))
+        return Source(Model(parse(f"(float[64] x) => (float[64] y) <float k = {{{factor}}}> {{ y = Mul(x, k) }}")))
 
     steps = []
     with Scratch() as scratch:
         gate = Gate(scaled(1), None, Record(precision="float16"), Options(progress=steps.append), scratch)
-        excesses = [gate.try_model(scaled(factor)).excess for factor in (1.001, 1.01, 1.1)]
+        excesses = [gate.try_model(Analysed.of(scaled(factor))).excess for factor in (1.001, 1.01, 1.1)]
     assert excesses[0] < 1 < excesses[1] < excesses[2]
     assert sum(step.startswith("Running the original") for step in steps) == len(gate.trials.runs)
 

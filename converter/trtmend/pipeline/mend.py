@@ -101,8 +101,7 @@ def _mend_in(opset: int, job: Job, cautious: bool, must_rise: bool) -> Draft:
     else:
         same = model if record == recorded else original_with(job, record)
         content = Analysed(graph, cover_for(job, opset, record), lambda: same)
-    if options.verify:
-        settle_names(graph)
+    settle_names(graph)
     return Draft(job, content, record, profile, cautious, findings)
 
 

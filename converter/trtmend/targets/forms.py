@@ -36,21 +36,25 @@ MIXED_BATCH_NORMALIZATION = Fact(
     "mixed-batch-normalization", "BatchNormalization of mixed types", read(PARSER, (10, 7)), observed()
 )
 HALF_GEMM_FACTORS = Fact(
-    "half-gemm-factors", "Gemm in 16-bit floats with `alpha` or `beta`", read(PARSER, NEVER), observed()
+    "half-gemm-factors", "Gemm in 16-bit floats with `alpha` or `beta`", read(PARSER, NEVER), observed((1, 5))
 )
 HALF_SIGNED_INFINITY = Fact(
     "half-signed-infinity", "IsInf of one sign in 16-bit floats", read(PARSER, NEVER), observed()
 )
 HALF_ZERO_STATES = Fact(
-    "half-zero-states", "Recurrent layers in 16-bit floats with no initial state", read(PARSER, NEVER), observed()
+    "half-zero-states",
+    "Recurrent layers in 16-bit floats with no initial state",
+    read(PARSER, NEVER),
+    observed(),
 )
+HALF_LENGTHS = Fact("half-lengths", "Those with `sequence_lens`", read(PARSER, NEVER), observed(NEVER))
 WINDOWS_OF_ANY_TYPE = Fact(
-    "windows-of-any-type", "Windows in other types than float32", read(PARSER, NEVER), observed()
+    "windows-of-any-type", "Windows in other types than float32", read(PARSER, NEVER), observed(NEVER)
 )
 EINSUM_DIAGONALS = Fact(
     "einsum-diagonals", "Einsum with a diagonal, or broadcasting", read(CHANGELOG, (10, 12)), observed()
 )
-VOLUME_SAMPLING = Fact("volume-sampling", "GridSample over 3-D data", read(GUIDE, (11, 2)), observed())
+VOLUME_SAMPLING = Fact("volume-sampling", "GridSample over 3-D data", read(GUIDE, (11, 2)), observed((1, 6)))
 STRIDES_BESIDE_DILATIONS = Fact(
     "strides-beside-dilations", "ConvTranspose with both strides and dilations", read(GUIDE), observed(NEVER)
 )
@@ -68,7 +72,7 @@ NOISE_LIKE_A_CONSTANT = Fact(
 )
 NEGATIVE_PADS = Fact("negative-pads", "Pad by negative constants", read(PARSER, (10, 4)), observed())
 OUTER_TOP_K = Fact(
-    "outer-top-k", "TopK and ArgMax along an axis before the last four", read(HEADERS, NEVER), observed()
+    "outer-top-k", "TopK and ArgMax along an axis before the last four", read(HEADERS, NEVER), observed((1, 6))
 )
 UINT8_TO_ANY_TYPE = Fact(
     "uint8-to-any-type", "Cast between uint8 and integers or bool", read(HEADERS, NEVER), observed()
@@ -81,18 +85,15 @@ TARGETS_OF_ANY_LENGTH = Fact(
 )
 
 EMPTY_SLICE_AXES = Fact("empty-slice-axes", "Slice whose axes are an empty name", read(PARSER, (10, 9)), observed())
-EMPTY_RESIZE_SIZES = Fact(
-    "empty-resize-sizes", "Resize whose sizes are an empty tensor", read(PARSER, NEVER), observed()
-)
 EMPTY_TRANSPOSED_BIAS = Fact(
     "empty-transposed-bias", "ConvTranspose whose bias is an empty name", read(PARSER, (10, 10)), observed()
 )
-EMPTY_ZERO_POINT = Fact("empty-zero-point", "A zero point that is an empty name", read(PARSER, NEVER), observed())
+EMPTY_ZERO_POINT = Fact("empty-zero-point", "A zero point that is an empty name", read(PARSER, NEVER), observed(NEVER))
 EMPTY_POOL_INDICES = Fact(
     "empty-pool-indices", "MaxPool and BatchNormalization with an empty output name", read(PARSER, (10, 6)), observed()
 )
 EMPTY_DROPOUT_MASK = Fact(
-    "empty-dropout-mask", "Dropout whose mask is an empty name", read(PARSER, until=(10, 5)), observed()
+    "empty-dropout-mask", "Dropout whose mask is an empty name", read(PARSER, until=(10, 5)), observed(NEVER)
 )
 EMPTY_LAST_INPUT = {
     "ConvTranspose": EMPTY_TRANSPOSED_BIAS,
@@ -112,13 +113,13 @@ COMPUTED_SQUEEZE_AXES = Fact(
 )
 COMPUTED_SCAN_AXIS = Fact("computed-scan-axis", "CumSum with a computed axis", read(PARSER, (10, 8)), observed())
 COPIED_REDUCTION_AXES = Fact(
-    "copied-reduction-axes", "Reductions whose axes pass an Identity or Cast", read(PARSER, NEVER), observed()
+    "copied-reduction-axes", "Reductions whose axes pass an Identity or Cast", read(PARSER, NEVER), observed((1, 6))
 )
 COMPUTED_STFT_OPERANDS = Fact(
     "computed-stft-operands",
     "STFT whose step, window or length is computed, or int32",
     read(PARSER, NEVER),
-    observed(),
+    observed(NEVER),
 )
 COMPUTED_AXES = {
     "Slice": COMPUTED_SLICE_AXES,

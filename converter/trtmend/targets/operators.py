@@ -25,7 +25,7 @@ ATTENTION = Fact("attention", "Attention", read(CHANGELOG, (10, 14)), observed()
 RMS_NORMALIZATION = Fact("rms-normalization", "RMSNormalization", read(CHANGELOG, (10, 15)), observed())
 ROTARY_EMBEDDING = Fact("rotary-embedding", "RotaryEmbedding", read(CHANGELOG, (10, 15)), observed())
 TENSOR_SCATTER = Fact("tensor-scatter", "TensorScatter", read(CHANGELOG, (10, 15)), observed())
-SWISH = Fact("swish", "Swish", read(CHANGELOG, (11, 0)), observed())
+SWISH = Fact("swish", "Swish", read(CHANGELOG, (11, 0)), observed((1, 5)))
 NON_ZERO = Fact("non-zero", "NonZero", read(PARSER), observed(NEVER))
 SUPPRESSION = Fact("suppression", "NonMaxSuppression", read(PARSER), observed(NEVER))
 ROI_ALIGN = Fact("roi-align", "RoiAlign, as a plugin of NVIDIA's", read(PARSER), observed(NEVER))
@@ -60,12 +60,12 @@ BFLOAT16_COMPOSITES = Fact(
 BFLOAT16_INSTANCE_NORMALIZATION = Fact(
     "bfloat16-instance-normalization", "InstanceNormalization in bfloat16", read(PARSER, (10, 7)), observed()
 )
-BFLOAT16_SHRINK = Fact("bfloat16-shrink", "Shrink in bfloat16", read(PARSER, NEVER), observed())
+BFLOAT16_SHRINK = Fact("bfloat16-shrink", "Shrink in bfloat16", read(PARSER, NEVER), observed(NEVER))
 BFLOAT16_PLUGINS = Fact(
     "bfloat16-plugins", "RoiAlign and DeformConv in bfloat16", read(PLUGINS, NEVER), observed(NEVER)
 )
 HALF_GRU = Fact("half-gru", "GRU in float16, with a right 1 in `1 - z`", read(PARSER, (10, 4)), observed())
-HALF_STFT = Fact("half-stft", "STFT in 16-bit floats", read(PARSER, NEVER), observed())
+HALF_STFT = Fact("half-stft", "STFT in 16-bit floats", read(PARSER, NEVER), observed((1, 6)))
 INTEGER_ACTIVATIONS = Fact(
     "integer-activations",
     "Relu in int32; PRelu, GridSample and the reductions with a root or logarithm in integers",

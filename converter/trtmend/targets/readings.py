@@ -16,7 +16,7 @@ GRID_SAMPLE_MODES = Fact(
     "grid-sample-modes",
     'GridSample reads "linear" and "cubic", and not as nearest',
     read(f"{PARSER}, NVIDIA/TensorRT#4646", NEVER),
-    observed(),
+    observed((1, 6)),
 )
 SCATTER_ADDRESSES = Fact(
     "scatter-addresses",
@@ -25,7 +25,7 @@ SCATTER_ADDRESSES = Fact(
     observed(NEVER),
 )
 LOG_SUM_EXP = Fact(
-    "log-sum-exp", "ReduceLogSumExp reads its axes input, and does not overflow", read(PARSER, NEVER), observed()
+    "log-sum-exp", "ReduceLogSumExp reads its axes input, and does not overflow", read(PARSER, NEVER), observed((1, 7))
 )
 QUANTISED_AXIS = Fact("quantised-axis", "Scales with no `axis` lie along axis 1", read(PARSER, NEVER), observed())
 ROI_SAMPLING_DEFAULT = Fact(
@@ -37,12 +37,6 @@ DEFORMED_AXES = Fact(
     "DeformConv takes its strides, pads and dilations in the order of its axes",
     read(PLUGINS, NEVER),
     observed(NEVER),
-)
-OWN_FUNCTION_NAMES = Fact(
-    "own-function-names",
-    "The inputs of a function may be named as tensors outside it",
-    read(PARSER, (10, 8)),
-    observed(),
 )
 NMS_ORDER = Fact(
     "nms-order", "NonMaxSuppression orders its picks class by class", read(HEADERS, NEVER), observed(NEVER)
@@ -62,14 +56,17 @@ EMPTY_SQUEEZE_AXES = Fact(
 CROSSED_CLIP_BOUNDS = Fact(
     "crossed-clip-bounds", "Clip gives max where min is above it", read(HEADERS, NEVER), observed(NEVER)
 )
+LONG_FRAMES = Fact(
+    "long-frames", f"STFT is exact for frames above {MAX_EXACT_FRAME}", read(PARSER, NEVER), observed(until=(1, 5))
+)
 
+OWN_FUNCTION_NAMES = _in_no_parser("own-function-names", "A function's inputs may be named as tensors outside it")
 TRILU_DEFAULT = _in_no_parser("trilu-default", "Trilu with no `upper` keeps the upper triangle")
 NEW_ATTRIBUTES = _in_no_parser("new-attributes", "Attributes that an opset after 24 adds are read")
 ODD_INTEGERS = _in_no_parser(
     "odd-integers", "Flags other than 0 and 1, and 64-bit offsets, are read as ONNX Runtime does"
 )
 BATCHED_SCAN = _in_no_parser("batched-scan", "A Scan of opset 8 runs on each item, in its directions")
-LONG_FRAMES = _in_no_parser("long-frames", f"STFT is exact for frames above {MAX_EXACT_FRAME}")
 LOG_SOFTMAX = _in_no_parser("log-softmax", "LogSoftmax is finite where Softmax rounds to 0")
 LONG_HALF_SUM = _in_no_parser("long-half-sum", "ReduceLogSumExp in float16 sums in float32")
 IDLE_REDUCTION = _in_no_parser("idle-reduction", "A reduction over no axis keeps its elementwise steps")

@@ -94,3 +94,11 @@ def call_with_name_from_outside(node: Node) -> object:
     function = _function(node)
     pairs = zip(function.input, node.proto.input, strict=False) if function else ()
     return any(inner != outer and inner in node.visible for inner, outer in pairs)
+
+
+@misread(ANY_OPERATOR, "LocalFunctionImporter", since=(10, 8))
+def call_with_name_bound_before(node: Node) -> object:
+    """Inputs are bound one by one, so a tensor named as an earlier input of the function is read as that input."""
+    function = _function(node)
+    pairs = list(zip(function.input, node.proto.input, strict=False)) if function else []
+    return any(inner != outer and inner in node.proto.input[place + 1 :] for place, (inner, outer) in enumerate(pairs))

@@ -72,6 +72,7 @@ class Node:
     inputs: list[Value | None]
     visible: Collection[str]  # the names that the parser has registered when it comes to this node
     outputs: list[Value | None] = field(default_factory=list)
+    readers: list[onnx.NodeProto] = field(default_factory=list)  # of its first output, in its own graph
     branch_outputs: list[list[Value]] = field(default_factory=list)  # of each subgraph that the parser imports
 
     @property

@@ -67,6 +67,8 @@ def roi_align_empty_box(node: Node) -> object:
     is_half_pixel = node.opset >= 16 and node.get("coordinate_transformation_mode", "half_pixel") == "half_pixel"
     if not is_half_pixel or node.get("sampling_ratio") != 0 or node.get("mode", "avg") != "avg":
         return False
+    if [reader.op_type for reader in node.readers] == ["Where"]:  # which can put something else in the NaN's place
+        return False
     boxes = node.input(1).array
     return boxes is None or (boxes[:, 2:] <= boxes[:, :2]).any()
 

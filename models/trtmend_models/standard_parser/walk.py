@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import ChainMap
+from collections import ChainMap, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
@@ -60,9 +60,13 @@ class _Walker:
             values.maps[0].setdefault(info.name, self._value(info.name, infos))
         for tensor in graph.initializer:
             values[tensor.name] = _weights(tensor.name, tensor)
+        readers = defaultdict(list)
+        for proto in graph.node:
+            for name in proto.input:
+                readers[name].append(proto)
         for proto in graph.node:
             inputs = [values.get(name, Value(name)) if name else None for name in proto.input]
-            node = Node(proto, self._setting, scope, inputs, values)
+            node = Node(proto, self._setting, scope, inputs, values, readers=readers[proto.output[0]])
             node.outputs = [self._value(name, infos) if name else None for name in proto.output]
             yield from self._inside(node, values)
             _describe_outputs(node, outputs)

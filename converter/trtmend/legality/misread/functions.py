@@ -50,7 +50,7 @@ def _cause(call: onnx.NodeProto, function: onnx.FunctionProto, model: onnx.Model
         return "TensorRT's parser takes no call that leaves an input out"
     for inner, outer in zip(function.input, call.input, strict=False):
         if inner != outer and inner in taken:
-            return f"this TensorRT's parser reads the model's tensor '{inner}' for the function's input of that name"
+            return f"TensorRT's parser confuses the model's tensor '{inner}' with the function's input of that name"
     given = {attribute.name for attribute in call.attribute}
     for name in function.attribute:
         if name not in given:

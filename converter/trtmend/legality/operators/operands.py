@@ -60,7 +60,7 @@ def _ends_in_an_empty_name(node: Node, context: Context) -> bool:
     if not node.inputs or not is_left_out(node, node.inputs[-1]):
         return False
     if node.op == "Resize":
-        return bool(node.inputs[-1].name) and not backend.has(forms.EMPTY_RESIZE_SIZES)
+        return bool(node.inputs[-1].name)
     if node.op in forms.EMPTY_LAST_INPUT:
         return not backend.has(forms.EMPTY_LAST_INPUT[node.op])
     return node.op in _COUNTS_EMPTY_OPERANDS and (node.op != "Dropout" or len(node.inputs) == 3)
@@ -81,6 +81,8 @@ def _type_cause(node: Node, context: Context) -> str:
     if node.op == "IsInf" and dtype in types.HALVES and not backend.has(forms.HALF_SIGNED_INFINITY):
         has_both = node.attrs.get("detect_negative", 1) and node.attrs.get("detect_positive", 1)
         return "" if has_both else f"{backend.title} finds the sign of an infinity only in float32"
+    if has(node, Trait.RECURRENT) and dtype in types.HALVES and node.input(4):
+        return "" if backend.has(forms.HALF_LENGTHS) else "TensorRT masks short sequences only in float32"
     if is_plugin_scatter(node, context) and not backend.has(forms.SCATTER_INT32_INDICES):
         return "NVIDIA's plugin for it takes only int64 indices" if node.inputs[1].dtype == types.INT32 else ""
     return ""

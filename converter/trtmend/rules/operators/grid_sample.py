@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import itertools
 
+import numpy as np
+
 from trtmend.legality.misread.attributes import CUBIC_SAMPLING
 from trtmend.legality.operators import UNSUPPORTED_FORM
 from trtmend.legality.operators.operands import OPERAND_TYPE
@@ -99,4 +101,4 @@ def _corner(b: Builder, rows: Value, corner: tuple[Tap, ...], batch: Value, leng
         index = position.cast(types.INT64)
         row, inside, weight = row * length + index, inside & (index > -1) & (index < length), weight * share
     values = b.gather(rows, b.where(inside, row, b.dim(rows, 0) - 1))
-    return values if weight.constant is not None else values * b.unsqueeze(weight, 2)
+    return values if weight.constant is not None and np.all(weight.constant == 1) else values * b.unsqueeze(weight, 2)

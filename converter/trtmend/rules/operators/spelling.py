@@ -184,7 +184,9 @@ def in_integer_arithmetic(site: Site) -> Outcome:
 
 
 @rule(
-    *sorted({op for op, _ in TYPE_GAPS} - {"Relu", "PRelu", "ReduceL2"} | {"BatchNormalization", "IsInf"}),
+    *sorted(
+        {op for op, _ in TYPE_GAPS} - {"Relu", "PRelu", "ReduceL2"} | {"BatchNormalization", "IsInf", "LSTM", "RNN"}
+    ),
     fixes=[OPERAND_TYPE],
     action="computed in float32",
 )
