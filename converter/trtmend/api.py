@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 from trtmend.engine import backends
 from trtmend.errors import ConversionError, MismatchError, TrtmendError, UsageError
 from trtmend.model import files
-from trtmend.model.files import Scratch
+from trtmend.model.scratch import Scratch
 from trtmend.model.source import Source
 from trtmend.options import Options
 from trtmend.pipeline.job import Job

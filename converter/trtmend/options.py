@@ -51,6 +51,8 @@ class Options:
     seed: int = 0
     require_gpu: bool = False
     save_failing: str | PathLike[str] | None = None
+    save_inputs: str | PathLike[str] | None = None
+    save_outputs: str | PathLike[str] | None = None
 
     # Building
     backend: str = "auto"  # or a product, with or without a version: "rtx", "tensorrt-10.3"

@@ -1,19 +1,25 @@
-"""A Polygraphy loader that repairs a model on its way to TensorRT."""
+"""For Polygraphy scripts: a loader that repairs a model on its way to TensorRT, and our verdict."""
 
 from __future__ import annotations
 
+import os
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from polygraphy.backend.base import BaseLoader
+from polygraphy.logger import G_LOGGER
+from polygraphy.util import array
 
 from trtmend.api import rewrite
 from trtmend.engine.drivers import used_by_polygraphy
 from trtmend.errors import UsageError
-from trtmend.model.files import Scratch
-from trtmend.results import Report
+from trtmend.model.scratch import Scratch
+from trtmend.options import Options
+from trtmend.pipeline.judging import ResultJudge
+from trtmend.results import OutputComparison, Report
 from trtmend.targets import machines
 
-__all__ = ["NetworkFromMendedOnnx"]
+__all__ = ["NetworkFromMendedOnnx", "compare_func"]
 
 
 class NetworkFromMendedOnnx(BaseLoader):
@@ -42,3 +48,24 @@ class NetworkFromMendedOnnx(BaseLoader):
 
                 trtmend_plugins.register()
             return network_from_onnx_path(str(path), strongly_typed=True)
+
+
+def compare_func(model: Any = None, **options: Any) -> Callable[[Any, Any], dict[str, OutputComparison]]:
+    """For `Comparator.compare_accuracy`, whose first runner must be the reference.
+
+    With `model`, a difference may be as large as that model's own rounding. Polygraphy does not pass the feeds on, so
+    give your data loader as `inputs` if you have one. `options` are those of `trtmend.compare`.
+    """
+    inputs = options.get("inputs", ())
+    if not isinstance(inputs, (str, os.PathLike, Mapping)):
+        options["inputs"] = list(inputs)
+    judge = ResultJudge(model, Options.of(options))
+
+    def compare(expected: Any, actual: Any) -> dict[str, OutputComparison]:
+        results = judge(*({name: array.to_numpy(x) for name, x in each.items()} for each in (expected, actual)))
+        for result in results.values():
+            words = f"{result.name}: {result.status}; {result.message or f'max abs error {result.max_abs_error:.3g}'}"
+            (G_LOGGER.finish if result else G_LOGGER.error)(words)
+        return results
+
+    return compare

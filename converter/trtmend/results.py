@@ -57,6 +57,9 @@ class OutputComparison:
     rtol: float = 0.0
     noise: float = 0.0  # the most that measured rounding noise added to the tolerance
     excess: float = 0.0  # the worst error over its allowance; above 1 fails
+    feeds: int = 0  # on which a fault in it could have shown
+    blind_feeds: int = 0  # on which rounding hid it
+    smallest_fault: float | None = None  # the share of its size by which it must be off to fail, on its sharpest feed
     top_k_share: float | None = None  # of the rows, those whose K largest scores are of the same classes
     histogram: dict[str, int] = field(default_factory=dict)  # absolute errors, by power of ten
     error_map: list[list[float]] | None = field(default=None, repr=False)  # of an image-like output

@@ -84,7 +84,11 @@ def real_path(name: str) -> Path:
 
 
 def load_real(name: str) -> Case:
-    description, path = _read_json(DESCRIPTIONS / f"{name}.json"), real_path(name)
+    """One of `models/real`, or the path of such a description, whose model lies beside it or among the fetched ones."""
+    described = Path(name) if name.endswith(".json") else DESCRIPTIONS / f"{name}.json"
+    description, name = _read_json(described), described.stem
+    beside = described.with_name(f"{description.get('model', name)}.onnx")
+    path = beside if beside.exists() else REAL_MODELS / beside.name
     if {"--fp16", "--bf16"} & {*description.get("flags", ())}:
         description.setdefault("half_share", 0.5)
     return _described(name, onnx.load(path), path, description)

@@ -78,11 +78,11 @@ def assert_refused(case: Case, source: Path, folder: Path) -> None:
     assert not engine.exists(), "refused, but wrote an engine"
 
 
-def assert_candidate_does_not_pass(case: Case, source: Path, folder: Path) -> None:
+def assert_candidate_is_judged_rightly(case: Case, source: Path, folder: Path) -> None:
     assert case.candidate, "the case has no candidate"
     onnx.save(case.candidate, folder / "candidate.onnx")
-    outcome = run_trtmend("compare", source, folder / "candidate.onnx", *case.flags)
-    assert outcome.code in (1, 2), str(outcome)
+    outcome = run_trtmend("compare", source, folder / "candidate.onnx", *case.arguments)
+    assert outcome.code in ((0, 2) if "/right-" in case.name else (1, 2)), str(outcome)
 
 
 def assert_ends_cleanly(case: Case, source: Path, folder: Path) -> None:
@@ -91,7 +91,7 @@ def assert_ends_cleanly(case: Case, source: Path, folder: Path) -> None:
         assert outcome.code in (0, 2, 3, 4) and "Traceback" not in outcome.printed, f"{words[0]}: {outcome}"
 
 
-JUDGES = {"refuse": assert_refused, "gate": assert_candidate_does_not_pass, "odd": assert_ends_cleanly}
+JUDGES = {"refuse": assert_refused, "gate": assert_candidate_is_judged_rightly, "odd": assert_ends_cleanly}
 
 
 def judge(case: Case) -> None:

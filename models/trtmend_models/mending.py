@@ -16,7 +16,7 @@ from trtmend.pipeline.job import Job
 from trtmend.pipeline.repairing import repair
 from trtmend.rules.precision.simulation import simulated
 from trtmend.targets import Target
-from trtmend.verify.steadying import for_onnxruntime
+from trtmend.verify.running.steadying import for_onnxruntime
 
 
 def repaired_for(backend: str, model: onnx.ModelProto, cautious: bool = False, **options: Any) -> Draft:

@@ -1,4 +1,4 @@
-"""Pairs of models that are equal but for one planted fault."""
+"""Pairs of models that are equal but for one fault, which is chosen to be easy to miss."""
 # ruff: noqa: E501  (one row for each fault)
 
 from __future__ import annotations
@@ -11,7 +11,6 @@ import onnx
 import onnx.parser
 
 import trtmend
-from trtmend_models.cases import case_names, load_case
 
 RANGES = {"N": (1, 4, 8), "H": (4, 16, 40), "W": (4, 16, 40)}
 CONSTANTS = """<float zero = {0}, float six = {6}, float huge = {1e30}, float almost = {1.005},
@@ -44,18 +43,6 @@ class Fault:
         return [onnx.parser.parse_model(f"<ir_version: 10, opset_import: [{imports}]> g {graph}") for graph in graphs]
 
 
-@dataclass(frozen=True)
-class CaseFault:
-    """One of the cases in the folder `gate`."""
-
-    name: str
-
-    def models(self) -> list[onnx.ModelProto]:
-        case = load_case(self.name)
-        assert case.candidate
-        return [case.model, case.candidate]
-
-
 def _quantised_constants() -> str:
     def listed(array: np.ndarray) -> str:
         return "{" + ", ".join(map(str, array.ravel().tolist())) + "}"
@@ -82,7 +69,7 @@ def _if(condition: str, then: str, result: str = "y", tag: str = "") -> str:
 
 _NESTED = _if("c", "d = Equal(j, seven) " + _if("d", "a2 = @(x)", "a", "2"))
 _QUANTISED = _quantised_constants()
-FAULTS: list[Fault | CaseFault] = [
+FAULTS: list[Fault] = [
     Fault("a branch taken when k = 4711", f"{KEYED} {{ c = Equal(k, rare) {_if('c', 'a = @(x)')} }}", "Neg", "Abs"),
     Fault("a branch taken when k - 7 = 4711", f"{KEYED} {{ j = Sub(k, seven) c = Equal(j, rare) {_if('c', 'a = @(x)')} }}", "Neg", "Abs"),
     Fault("a branch inside a rare branch", f"(float[N,4] x, int64 k, int64 j) => (float[?,?] y) {{ c = Equal(k, rare) {_NESTED} }}", "Neg", "Abs"),
@@ -118,7 +105,6 @@ FAULTS: list[Fault | CaseFault] = [
     Fault("a zero point off by one", _quantised_layers(zero_point="@"), "middle", "beside", _QUANTISED),
     Fault("scales along the wrong axis", _quantised_layers(axis="@"), "1", "0", _QUANTISED),
     Fault("swapped nibbles", "(float[N,32] x) => (float[?,?] y) { y = com.microsoft.MatMulNBits<K=32, N=32, bits=4, block_size=32>(x, @, steps) }", "packed", "swapped", _QUANTISED),
-    *map(CaseFault, case_names("gate")),
 ]  # fmt: skip
 
 

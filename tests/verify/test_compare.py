@@ -12,7 +12,7 @@ import trtmend
 from graphs import branches, loop, model
 from support import floats, parse
 from trtmend.model.record import Record
-from trtmend_models.planted_faults import FAULTS, trtmend_catches
+from trtmend_models.planted_faults import FAULTS, trtmend_catches, trtmend_catches_in_float16
 
 RELU = parse("(float[N,3] x) => (float[N,3] y) { y = Relu(x) }")
 ABS = parse("(float[N,3] x) => (float[N,3] y) { y = Abs(x) }")
@@ -28,6 +28,7 @@ def test_planted_fault_is_caught_and_its_absence_is_not(fault):
     original, candidate = fault.models()
     assert trtmend_catches(original, candidate)
     assert trtmend_catches(original, candidate, precision="float16")
+    assert trtmend_catches_in_float16(original, candidate)
     assert not trtmend_catches(original, fault.models()[0])
 
 

@@ -14,12 +14,15 @@ from polygraphy.logger import G_LOGGER
 
 import trtmend
 from support import floats, parse
-from trtmend.model.files import Model, Scratch
+from trtmend.model.files import Model
 from trtmend.model.record import Record
+from trtmend.model.scratch import Scratch
 from trtmend.model.source import Source
 from trtmend.options import Options
-from trtmend.verify import gate, shelf, sizing, trials
-from trtmend.verify.runners import Endless, Runner
+from trtmend.verify import gate
+from trtmend.verify.feeds import shelf, sizing
+from trtmend.verify.running import runner as running
+from trtmend.verify.running.runner import Runner
 from trtmend_models.cases import load_case
 
 RELU = parse("(float[N,3] x) => (float[N,3] y) { y = Relu(x) }")
@@ -92,6 +95,46 @@ def test_an_all_zero_mask_counts_only_if_the_original_survives_it(shut, counts):
     assert any(not feed["mask"].any() for feed in feeds) == counts and not tried.failures
 
 
+def test_masks_are_padded_on_either_side():
+    graph = "(float[2,6] x, int64[2,6] mask) => (float[2,6] y) { f = Cast<to=1>(mask) y = Mul(x, f) }"
+    ends = {(row[0], row[-1]) for feed in feeds_for(parse(graph))[0] for row in feed["mask"].tolist()}
+    assert ends == {(1, 1), (1, 0), (0, 1), (0, 0)}
+
+
+@pytest.mark.parametrize(("test", "finds"), [("IsNaN(t)", np.isnan), ("IsInf(t)", np.isinf), ("Less(t, t)", None)])
+def test_what_is_no_number_is_fed_only_where_the_model_tests_for_it(test, finds):
+    graph = f"(float[4,4] x) => (float[4,4] y) <float z = {{0}}> {{ t = Neg(x) m = {test} y = Where(m, z, x) }}"
+    values = np.stack([feed["x"] for feed in feeds_for(parse(graph))[0]])
+    assert finds(values).any() if finds else np.isfinite(values).all()
+
+
+@pytest.mark.parametrize(("scale", "is_fed"), [(255, True), (2, False)])
+def test_a_lower_precision_gets_pixels_only_if_the_model_scales_them(scale, is_fed):
+    graph = f"(float[1,3,8,8] x) => (float[1,3,8,8] y) <float k = {{{scale}}}> {{ y = Div(x, k) }}"
+    assert (trtmend.check(parse(graph), precision="float16").onnx_comparison.input_ranges["x"][1] > 200) == is_fed
+
+
+def test_a_default_is_given_and_left_out_but_tensorrt_takes_it_as_a_constant():
+    original = parse("(float[8] x, float heat) => (float[8] y) <float heat = {2}> { y = Div(x, heat) }")
+    assert {"heat" in feed for feed in feeds_for(original)[0]} == {True, False}
+    assert trtmend.check(original).network_comparison.status == "passed"
+
+
+@pytest.mark.parametrize(("options", "most"), [({}, 100), ({"max_length": 250}, 250)])
+def test_a_trip_count_is_fed_up_to_its_bound(options, most):
+    assert feeds_for(load_case("gate/trip-cap").model, **options)[1].input_ranges["steps"] == [1, most]
+
+
+def test_a_scatter_with_a_reduction_gets_negative_indices():
+    graph = '(float[5] x, int64[40] i, float[40] u) => (float[5] y) { y = ScatterElements<reduction="add">(x, i, u) }'
+    assert feeds_for(parse(graph))[1].input_ranges["i"] == [-5, 4]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_branch_three_deep_is_reached(seed):
+    assert feeds_for(load_case("convert/if-nested-outer-scope").model, seed=seed)[1].coverage.unreached == ()
+
+
 def test_a_detector_is_fed_none_many_and_ties():
     graph = """(float[1,200,4] boxes, float[1,1,200] logits) => (int64[?,3] y)
         <int64 most = {200}, float overlap = {0.9}, float least = {0.9}>
@@ -133,23 +176,47 @@ def test_a_max_shape_that_does_not_fit_is_scaled_down_and_reported(monkeypatch):
     assert not trtmend.compare(model, parse("(float[N,H,W] x) => (float[N,H,W] y) { y = Abs(x) }"), dims=dims)
 
 
-def test_a_feed_on_which_the_original_never_ends_is_dropped(monkeypatch):
-    monkeypatch.setattr(trials, "FIRST_SECONDS", 0.2)
-    monkeypatch.setattr(trials, "LATER_SECONDS", 0.2)
+def test_a_feed_on_which_the_original_never_ends_is_dropped():
     feeds, tried = feeds_for(ENDLESS, inputs=[{"x": [-1]}, {"x": [0.3]}])
-    assert (len(feeds), len(tried.failures)) == (1, 1) and "has not ended" in tried.notes[0]
+    assert (len(feeds), len(tried.failures)) == (1, 1) and "has not ended after 10,000 trips" in tried.notes[0]
+
+
+def test_a_loop_with_a_count_of_its_own_is_left_to_finish():
+    graph = """(float x) => (float y) <int64 n = {30000}, bool go = {1}, float one = {1}>
+        { y = Loop(n, go, x) <body = b (int64 i, bool c, float a) => (bool d, float o)
+        { d = Identity(c) o = Add(a, one) }> }"""
+    assert feeds_for(parse(graph), inputs={"x": 0})[1].runs[0].expected()["y"] == 30_000
+
+
+def test_a_limit_in_seconds_gives_no_verdict(monkeypatch):
+    monkeypatch.setattr(running, "MOST_TRIPS", 2**60)
+    monkeypatch.setattr(running, "SECONDS", 2.0)
+    with pytest.raises(trtmend.UsageError, match="did not end within 2 s") as refusal:
+        trtmend.compare(ENDLESS, ENDLESS, inputs=[{"x": [0.3]}, {"x": [-1]}])
+    assert refusal.value.report.onnx_comparison.status == "not run"
+
+
+def test_a_crash_of_onnx_runtime_drops_that_feed():
+    case = load_case("odd/ort-abort-unique")
+    result = trtmend.compare(case.model, case.model).onnx_comparison
+    assert result.status == "passed" and result.dropped_feeds and any("crashed" in note for note in result.notes)
+
+
+@pytest.fixture
+def interruptible():
+    """A job in the background starts with SIGINT ignored."""
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, handler)
 
 
 @pytest.mark.parametrize("trusted", [True, False], ids=["ONNX Runtime", "onnx.reference"])
-def test_a_run_ends_at_its_deadline_or_on_a_signal(trusted):
-    feed = {"x": np.float32([-1])}
+def test_a_run_ends_on_a_signal(trusted, interruptible):
     with Scratch() as scratch:
-        runner = Runner(Model(ENDLESS), scratch, trusted=trusted)
-        with pytest.raises(Endless):
-            runner.run(feed, seconds=0.1)
+        runner = Runner(Model(ENDLESS), scratch, trusted=trusted, patience=2**40)
         with pytest.raises(KeyboardInterrupt):
             threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
-            runner.run(feed)
+            runner.run({"x": np.float32([-1])})
         assert runner.run({"x": np.float32([3])})["y"] == 12
 
 

@@ -8,17 +8,35 @@ from onnx.reference import ReferenceEvaluator
 import trtmend
 from support import floats, parse
 from trtmend.analysis.analysed import Analysed
-from trtmend.model.files import Model, Scratch
+from trtmend.model.files import Model
 from trtmend.model.record import Record
+from trtmend.model.scratch import Scratch
 from trtmend.model.source import Source
 from trtmend.options import Options
 from trtmend.verify.gate import Gate
-from trtmend.verify.interpolation import interpolated
+from trtmend.verify.running.interpolation import interpolated
 from trtmend_models.cases import load_case
 
 
 def pair(graph, right, wrong, opset=19):
     return [parse(graph.replace("@", word), opset) for word in (right, wrong)]
+
+
+def renamed(model):
+    """As from another tool: no inner tensor can be found by its name."""
+    kept = {info.name for info in (*model.graph.input, *model.graph.output, *model.graph.initializer)}
+    for node in model.graph.node:
+        for names in (node.input, node.output):
+            names[:] = [name if name in kept else f"other/{name}" for name in names]
+    return model
+
+
+either_way = pytest.mark.parametrize("shows_picks", [True, False], ids=["same names", "other names"])
+
+
+def judged(graph, right, wrong, shows_picks, **options):
+    original, candidate = pair(graph, right, wrong)
+    return comparison(original, candidate if shows_picks else renamed(candidate), **options)
 
 
 def comparison(original, candidate, **options):
@@ -41,7 +59,8 @@ ONE_WAY, OTHER_WAY = "t = Mul(x, a) s = Mul(t, b)", "s = Mul(x, k)"
         ("float[4000,1]", "d = Sub(s, level) y = Floor(d)"),
     ],
 )
-def test_a_decision_may_differ_at_a_tie_and_nowhere_else(result, decision):
+@either_way
+def test_a_decision_may_differ_at_a_tie_and_nowhere_else(result, decision, shows_picks):
     graph = (
         f"(float[4000,1] x, float[4000,1] level) => ({result} y) {THIRDS}, float off = {{0.3003}}> {{ @ {decision} }}"
     )
@@ -49,46 +68,117 @@ def test_a_decision_may_differ_at_a_tie_and_nowhere_else(result, decision):
     level[:100] = x[:100] * np.float32(0.3)
     level[100:110] = x[100:110] * np.float32(0.30015)
     feed = {"x": x, "level": level}
-    tied = comparison(*pair(graph, ONE_WAY, OTHER_WAY), inputs=feed)
-    assert tied.status == "passed" and "at ties" in tied.outputs[0].message
-    assert comparison(*pair(graph, ONE_WAY, "s = Mul(x, off)"), inputs=feed).status == "failed"
+    tied = judged(graph, ONE_WAY, OTHER_WAY, shows_picks, inputs=feed)
+    assert tied.status == "passed" and ("same picks" if shows_picks else "at ties") in tied.outputs[0].message
+    assert judged(graph, ONE_WAY, "s = Mul(x, off)", shows_picks, inputs=feed).status == "failed"
 
 
-def test_rows_may_change_places_only_at_tied_scores():
+@either_way
+def test_rows_may_change_places_only_at_tied_scores(shows_picks):
     graph = f"""(float[400] x, float[400] fixed, float[800,4] boxes) => (float[800,4] y) {THIRDS}, int64[1] n = {{800}}>
         {{ @ scores = Concat<axis=0>(s, fixed) top, order = TopK(scores, n) y = Gather(boxes, order) }}"""
     x = floats(400)
     feed = {"x": x, "fixed": x * np.float32(0.3), "boxes": floats(800, 4)}
-    moved = comparison(*pair(graph, ONE_WAY, OTHER_WAY), inputs=feed)
-    assert moved.status == "passed" and "change places" in moved.outputs[0].message
-    assert comparison(*pair(graph, ONE_WAY, "s = Mul(x, a)"), inputs=feed).status == "failed"
+    assert judged(graph, ONE_WAY, OTHER_WAY, shows_picks, inputs=feed).status == (
+        "passed" if shows_picks else "not run"
+    )
+    assert judged(graph, ONE_WAY, "s = Mul(x, a)", shows_picks, inputs=feed).status != "passed"
 
 
-def test_a_waveform_whose_phase_is_chaotic_is_compared_by_its_spectrum():
-    graph = f"""(float[1] x, float[1,8192] time) => (float[1,8192] y) {THIRDS},
-        float far = {{3e7}}, float turn = {{6.2831855}}, float loud = {{1.5}}>
-        {{ % big = Mul(s, far) phase = Mod<fmod=1>(big, turn) p = Add(time, phase) w = Sin(p) y = @ }}"""
-    feed = {"x": [1.7], "time": np.arange(8192.0)[None] * 0.4}
-    original = parse(graph.replace("%", ONE_WAY).replace("@", "Identity(w)"))
-    same, louder = pair(graph.replace("%", OTHER_WAY), "Identity(w)", "Mul(w, loud)")
-    assert "its phases shift: its spectrum" in comparison(original, same, inputs=feed).outputs[0].message
-    assert comparison(original, louder, inputs=feed).status == "failed"
+RANKED = """(float[N,300] x, float[N,300,4] boxes) => (float[N,20,4] y) <float tiny = {0.001}, float half = {0.5},
+    int64[1] k = {20}, int64[1] last = {2}> { t = Mul(x, tiny) scores = Add(t, half) top, order = TopK<%>(scores, k)
+    at = Unsqueeze(order, last) picked = GatherND<batch_dims=1>(boxes, at) y = @(picked) }"""
 
 
-def test_a_waveform_that_is_all_rounding_noise_is_unchecked():
+@pytest.mark.parametrize(
+    ("ranking", "after", "status"),
+    [("largest=1", "Tanh", "passed"), ("largest=0", "Tanh", "failed"), ("largest=1", "Sin", "failed")],
+)
+def test_where_rounding_decides_a_ranking_the_ranking_and_what_follows_are_still_checked(ranking, after, status):
+    original, other = (
+        parse(RANKED.replace("%", r).replace("@", a)) for r, a in (("largest=1", "Tanh"), (ranking, after))
+    )
+    options = {"dims": {"N": (1, 2, 3)}}
+    lowered = trtmend.rewrite(other, precision="float16", verify=False, **options)
+    assert "TopK" not in [kept.op for kept in lowered.precision.kept]
+    assert comparison(original, lowered.model, **options).status == status
+
+
+@pytest.mark.parametrize(("factor", "status"), [(1, "passed"), (1.5, "failed")])
+def test_a_feed_that_shows_nothing_is_replaced(factor, status):
+    """Generated feeds hold zeros, where rounding decides the comparison. Only those with a negative value differ."""
+    graph = f"""(float[1,400] x) => (float[1,400] y) <float half = {{0.5}}, float k = {{{factor}}}>
+        {{ p = Sigmoid(x) m = % c = Cast<to=1>(m) count = ReduceSum(c) s = Sin(count) @ }}"""
+    original = parse(graph.replace("%", "Greater(p, half)").replace("@", "y = Add(x, s)"))
+    other = "n = LeakyRelu<alpha=" + str(float(factor)) + ">(x) y = Add(n, s)"
+    candidate = renamed(parse(graph.replace("%", "GreaterOrEqual(p, half)").replace("@", other)))
+    result = comparison(original, candidate)
+    assert result.status == status and result.outputs[0].blind_feeds
+    assert status == "passed" or "draw 2" in result.message
+
+
+@either_way
+@pytest.mark.parametrize(
+    ("signature", "right", "wrong"),
+    [
+        ("(int32[64] x) => (float[64] y)", "y = Round(s)", "r = Round(s) y = Add(r, one)"),
+        ("(int32[64] x) => (float[64] y)", "y = Round(s)", "u = Add(s, half) y = Floor(u)"),
+        ("(int32[64] x) => (bool[64] y)", "y = Less(s, big)", "y = LessOrEqual(s, big)"),
+        ("(int32[64] x) => (float[64] y)", "y = Relu(f)", "r = Relu(f) y = Mul(r, nearly)"),
+    ],
+)
+def test_what_no_rounding_has_touched_must_match_exactly(signature, right, wrong, shows_picks):
+    constants = "<float one = {1}, float half = {0.5}, float big = {2001}, float nearly = {1.0001}>"
+    graph = f"{signature} {constants} {{ f = Cast<to=1>(x) s = Mul(f, half) @ }}"
+    assert judged(graph, right, wrong, shows_picks, inputs={"x": np.arange(4000, 4064)}).status == "failed"
+
+
+def test_metadata_widens_only_the_outputs_that_the_graph_really_lowers():
+    graph = "(float[4,64] x) => (float[4,64] y, float[4,64] z) <float k = {1.01}> { @ }"
+    lowered = "h = Cast<to=16>(x) f = Cast<to=1>(h) y = Tanh(f)"
+    original, right = pair(graph, "y = Tanh(x) z = Sin(x)", f"{lowered} z = Sin(x)")
+    wrong = parse(graph.replace("@", f"{lowered} s = Sin(x) z = Mul(s, k)"))
+    assert comparison(original, right).status == "failed"
+    for candidate in (right, wrong):
+        Record(precision="bfloat16").write(candidate)
+    assert comparison(original, right).status == "passed"
+    assert [output.status for output in comparison(original, wrong).outputs] == ["passed", "failed"]
+
+
+@pytest.mark.parametrize(("factor", "status"), [(15360, "passed"), (15565, "failed")], ids=["1", "1.2"])
+def test_the_rounding_of_a_16_bit_original_is_measured(factor, status):
+    """The candidate is the wider run. A sum on a large offset loses far more than one rounding of its result."""
+    graph = f"""(float16[64,64] x) => (float16[64,64] y) <float16 far = {{19456}}, float16 k = {{{factor}}}> {{ @ }}"""
+    narrow = "a = Add(x, far) f = Cast<to=1>(a) g = Cast<to=1>(far) d = Sub(f, g) y = Cast<to=10>(d)"
+    assert comparison(*pair(graph, narrow, "y = Mul(x, k)")).status == status
+
+
+def test_the_report_says_how_thin_a_pass_is(cli):
+    graph = "(float[N,9] x) => (float[N,9] y, float[N,9] z) { y = Tanh(x) z = @ }"
+    models = pair(graph, "Abs(x)", "Abs(x) unused = Neg(x)")
+    y, z = (result := comparison(*models)).outputs
+    assert (y.feeds, y.blind_feeds, z.smallest_fault) == (result.feeds, 0, 0) and 5e-4 < y.smallest_fault < 3e-3
+    assert (
+        f"would have shown in each output ('y' is the dullest), on at least {y.feeds} feeds"
+        in cli("compare", *models).out
+    )
+
+
+def test_an_output_that_is_all_rounding_noise_is_unchecked():
     graph = f"""(float[1,4096] x) => (float[1,4096] y) {THIRDS}, float far = {{3e9}}>
         {{ @ big = Mul(s, far) y = Tan(big) }}"""
-    result = comparison(*pair(graph, ONE_WAY, "s = Mul(x, a)"))
-    assert result.status == "not run" and "rounding noise" in result.message
+    result = comparison(*pair(graph, ONE_WAY, OTHER_WAY))
+    assert result.status == "not run" and "rounding alone" in result.message
 
 
-def test_quantiser_ties_may_spread():
+@either_way
+def test_quantiser_ties_may_spread(shows_picks):
     graph = f"""(float[64,64] x, float[64,64] w) => (float[64,64] y) {THIRDS}, float step = {{0.01}}>
         {{ @ q = QuantizeLinear(s, step) d = DequantizeLinear(q, step) y = MatMul(d, w) }}"""
     x = np.abs(floats(64, 64))
     x[:, 0] = (np.arange(64) + 0.5) / 30
-    result = comparison(*pair(graph, ONE_WAY, OTHER_WAY), inputs={"x": x, "w": floats(64, 64, seed=1)})
-    assert result.status == "passed" and result.outputs[0].noise > 0.01
+    result = judged(graph, ONE_WAY, OTHER_WAY, shows_picks, inputs={"x": x, "w": floats(64, 64, seed=1)})
+    assert result.status == "passed" and (result.outputs[0].noise > 0.01) != shows_picks
 
 
 NEVER = """(float[8] x) => (float[?] y) <float two = {2}, float three = {3}>
@@ -105,7 +195,7 @@ def test_an_output_that_no_feed_fills_is_checked_through_its_makings(cli):
 
 
 def test_one_unchecked_output_is_not_hidden_by_a_checked_one():
-    graph = "(float[8] x) => (float[8] y, bool[8] z) { y = Neg(x) z = @(x) }"
+    graph = "(float[8] x) => (float[8] y, bool[8] z) { y = Neg(x) t = Tanh(x) z = @(t) }"
     result = comparison(*pair(graph, "IsNaN", "IsInf"))
     assert (result.status, [output.status for output in result.outputs]) == ("not run", ["passed", "not run"])
 
@@ -192,7 +282,7 @@ EXACT, COARSE = pair(LOSSY, "y = Identity(x)", "q = QuantizeLinear(x, step, zero
 )
 def test_verdicts_for_a_lossy_model_run_every_feed(options, passes):
     result = comparison(EXACT, COARSE, dims={"N": (20, 40, 60)}, **options)
-    assert (result.status == "passed", result.feeds) == (passes, 5 if options else 1)
+    assert (result.status == "passed", result.feeds) == (passes, 7 if options else 1)
     assert (result.outputs[0].top_k_share is not None) == ("top_k" in options)
 
 
@@ -222,7 +312,9 @@ def test_one_gate_ranks_many_candidates_on_one_run_of_the_original():
 
     steps = []
     with Scratch() as scratch:
-        gate = Gate(scaled(1), None, Record(precision="float16"), Options(progress=steps.append), scratch)
+        gate = Gate(
+            scaled(1), None, Record(precision="float16"), Options(precision="float16", progress=steps.append), scratch
+        )
         excesses = [gate.try_model(Analysed.of(scaled(factor))).excess for factor in (1.001, 1.01, 1.1)]
     assert excesses[0] < 1 < excesses[1] < excesses[2]
     assert sum(step.startswith("Running the original") for step in steps) == len(gate.trials.runs)

@@ -80,6 +80,8 @@ VERIFYING = _group(
     ("--top-k", Repeated, "K", "For a lossy model: the K largest scores must be of the same classes."),
     ("--seed", int | None, "N", "Seed of the generated inputs. Default: 0."),
     ("--save-failing", Path | None, "F.npz", "Where to save a failing feed. Default: the temporary folder."),
+    ("--save-inputs", Path | None, "F.json", "Save every feed, for `polygraphy run --load-inputs`."),
+    ("--save-outputs", Path | None, "F.json", "Save every result, for `polygraphy run --load-outputs`."),
 )
 NO_VERIFY = _group("Verifying", ("--no-verify", bool, "", "Skip the comparison, and any trial build."))
 NETWORK = _group(
@@ -114,7 +116,7 @@ REPORTS = _group(
 
 _AS_GIVEN = (
     "split_on", "plugins", "inputs", "seed", "save_failing", "require_gpu", "backend", "optimization_level",
-    "timing_cache", "tf32", "save_repro", "save_onnx", "network",
+    "timing_cache", "tf32", "save_repro", "save_onnx", "network", "save_inputs", "save_outputs",
 )  # fmt: skip
 
 

@@ -34,7 +34,7 @@ class Worker:
 
     def __init__(self) -> None:
         self.surroundings = _surroundings()
-        self.is_reusable = True
+        self.is_reusable, self.was_killed = True, False
         self._seconds = 0.0
         search_path = [str(Path(entry).resolve()) for entry in sys.path]
         bootstrap = f"import sys; sys.path[:] = {search_path!r}; from trtmend.engine.serving import serve; serve()"
@@ -45,6 +45,7 @@ class Worker:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
+            env={"OPENBLAS_THREAD_TIMEOUT": "4", **os.environ},  # NumPy's threads would spin between its products
         )
         _living.add(self)
 
@@ -70,6 +71,11 @@ class Worker:
     @property
     def is_alive(self) -> bool:
         return self._process.poll() is None
+
+    def kill(self) -> None:
+        """From another thread, to end a call."""
+        self.was_killed = True
+        self._process.kill()
 
     def close(self) -> None:
         self._process.kill()

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import ctypes
 import importlib
 import os
 import pickle
+import platform
 import queue
 import signal
 import sys
@@ -35,6 +37,14 @@ def serve() -> None:
         traceback.print_exc()
     finally:
         os._exit(1)
+
+
+def reuse_freed_memory() -> None:
+    """For a child that makes and drops large arrays: glibc would unmap each, and fault the next one in page by page."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, most_mappings = -1, -4  # as in malloc.h
+        ctypes.CDLL(None).mallopt(most_mappings, 0)
+        ctypes.CDLL(None).mallopt(trim_threshold, 1 << 30)
 
 
 def _listen(descriptor: int, requests: queue.SimpleQueue[bytes]) -> None:

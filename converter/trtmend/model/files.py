@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import os
-import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,9 +19,11 @@ from google.protobuf.message import DecodeError
 from trtmend.errors import UsageError
 from trtmend.model import storage
 from trtmend.model.publishing import data_path
+from trtmend.model.skimming import skimmed
 from trtmend.model.storage import Stored
 
 TEXT_SUFFIXES = (".onnxtxt", ".onnxtext")
+SKIMMED_BYTES = 16 << 20  # the weights of a larger file are read only when they are needed
 _OTHER_FORMATS = {
     b"version https://git-lfs": "a Git LFS pointer, not the model: run `git lfs pull`",
     b"PK\x03\x04": "a zip archive, such as a PyTorch checkpoint: export it with torch.onnx.export first",
@@ -45,6 +47,21 @@ class Model:
         external = filter(storage.is_external, storage.tensors_in(self.proto))
         return {storage.locate(tensor, self.folder)[0] for tensor in external} | ({self.path} if self.path else set())
 
+    @property
+    def is_skimmed(self) -> bool:
+        return any(map(storage.is_left_in_file, self.proto.graph.initializer))
+
+    @functools.cached_property
+    def whole(self) -> Model:
+        """With the weights that were left in the model's own file, which may change or go once we return."""
+        if not self.is_skimmed:
+            return self
+        copy = onnx.ModelProto()
+        copy.CopyFrom(self.proto)
+        for tensor in filter(storage.is_left_in_file, copy.graph.initializer):
+            storage.internalise(tensor, self.folder)
+        return Model(copy, self.folder)
+
     def with_weights(self) -> onnx.ModelProto:
         copy = onnx.ModelProto()
         copy.CopyFrom(self.proto)
@@ -53,7 +70,7 @@ class Model:
         return copy
 
     def write(self, path: Path) -> None:
-        proto = self.proto
+        proto = self.whole.proto
         if storage.needs_data_file(proto):
             with data_path(path).open("wb") as file:
                 proto = storage.write_data_file(proto, self.folder, file, data_path(path).name)
@@ -106,9 +123,18 @@ def _check_names(model: Model) -> None:
                 raise UsageError(f"the name {name!r} in the model is not UTF-8, as ONNX demands: rename it")
 
 
+def _can_be_skimmed(path: Path) -> bool:
+    """Its name must serve as a location of external data."""
+    is_plain = path.name.isprintable() and not {":", "\\"} & {*path.name}
+    return is_plain and path.is_file() and path.suffix.lower() not in TEXT_SUFFIXES
+
+
 def _parse(path: Path) -> onnx.ModelProto:
     try:
-        content = path.read_bytes()
+        with path.open("rb") as file:
+            content = file.read(SKIMMED_BYTES)
+            is_skimmed = len(content) == SKIMMED_BYTES and _can_be_skimmed(path)
+            content += b"" if is_skimmed else file.read()
     except OSError as error:
         raise UsageError(f"cannot read '{path}': {error.strerror}") from error
     if not content:
@@ -119,38 +145,7 @@ def _parse(path: Path) -> onnx.ModelProto:
     try:
         if path.suffix.lower() in TEXT_SUFFIXES:
             return onnx.parser.parse_model(content.decode("utf-8-sig"))
-        return onnx.ModelProto.FromString(content)
+        return skimmed(path) if is_skimmed else onnx.ModelProto.FromString(content)
     except (DecodeError, UnicodeDecodeError, onnx.parser.ParseError) as error:
         detail = " ".join(str(error).split())[:200]
         raise UsageError(f"'{path}' is cut off, nested too deeply or not an ONNX model ({detail})") from error
-
-
-class Scratch:
-    """Files for runtimes and builders that take a path. They last as long as the `with` block."""
-
-    def __enter__(self) -> Scratch:
-        self._directory = tempfile.TemporaryDirectory(prefix="trtmend-")
-        self._written: list[tuple[Model, Path]] = []
-        self.folder = Path(self._directory.name)
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._directory.cleanup()
-
-    def path_of(self, model: Model) -> Path:
-        # Runtimes refuse external data that is reached through a link, so such a model is copied.
-        files = model.files()
-        is_linked = len(files) > 1 and any(file.is_symlink() for file in files)
-        if model.path and not is_linked and str(model.path.resolve()).isprintable():  # nor a path that is not UTF-8
-            return model.path.resolve()
-        path = next((path for known, path in self._written if known is model), None)
-        if path is None:
-            path = self.folder / f"model{len(self._written)}.onnx"
-            try:
-                model.write(path)
-            except OSError as error:
-                raise UsageError(
-                    f"cannot write a temporary file in '{self.folder.parent}': {error.strerror}"
-                ) from error
-            self._written.append((model, path))
-        return path

@@ -19,6 +19,8 @@ PROTOBUF_LIMIT = (1 << 31) - (1 << 26)
 INLINE_BYTES = 1024  # shape inference in ONNX Runtime needs small tensors inside the model
 ALIGNMENT = 4096  # lets a runtime map the weights
 CHUNK_BYTES = 1 << 24
+# Keys of external data that are never written: it belongs inside the model; the file has it in float32.
+_LEFT_IN_FILE, _NARROWED = "trtmend.left_in_file", "trtmend.narrowed"
 
 
 class Stored:
@@ -54,6 +56,16 @@ class Stored:
         except ValueError as error:
             raise UsageError(f"the data of tensor '{tensor.name}' does not fit its shape: {error}") from error
 
+    def narrowed(self, dtype: int) -> Stored:
+        """float32 in a 16-bit type. External weights are converted only as they are read."""
+        if isinstance(self._content, np.ndarray) or not self.is_external or self.dtype != types.FLOAT:
+            return Stored(self.read().astype(types.to_numpy(dtype)))
+        tensor = onnx.TensorProto(data_type=dtype, dims=self.shape, data_location=onnx.TensorProto.EXTERNAL)
+        tensor.external_data.extend(self._content.external_data)
+        tensor.external_data.add(key="length", value=str(locate(self._content, self._folder)[2]))
+        tensor.external_data.add(key=_NARROWED)
+        return Stored(tensor, self._folder)
+
     def write_to(self, target: onnx.TensorProto, name: str) -> None:
         content = self._content
         target.CopyFrom(numpy_helper.from_array(content) if isinstance(content, np.ndarray) else content)
@@ -62,6 +74,27 @@ class Stored:
 
 def is_external(tensor: onnx.TensorProto) -> bool:
     return tensor.data_location == onnx.TensorProto.EXTERNAL
+
+
+def leave_in_file(tensor: onnx.TensorProto, name: str, offset: int, length: int) -> None:
+    _refer(tensor, name, offset, length)
+    tensor.external_data.add(key=_LEFT_IN_FILE)
+
+
+def is_left_in_file(tensor: onnx.TensorProto) -> bool:
+    return _has_key(tensor, _LEFT_IN_FILE)
+
+
+def _has_key(tensor: onnx.TensorProto, key: str) -> bool:
+    return is_external(tensor) and any(entry.key == key for entry in tensor.external_data)
+
+
+def _refer(tensor: onnx.TensorProto, name: str, offset: int, length: int) -> None:
+    tensor.ClearField("raw_data")
+    tensor.ClearField("external_data")
+    tensor.data_location = onnx.TensorProto.EXTERNAL
+    for key, value in (("location", name), ("offset", offset), ("length", length)):
+        tensor.external_data.add(key=key, value=str(value))
 
 
 def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
@@ -129,7 +162,11 @@ def _chunks(tensor: onnx.TensorProto, folder: Path | None) -> Iterator[bytes]:
     with path.open("rb") as file:
         file.seek(offset)
         for start in range(0, length, CHUNK_BYTES):
-            yield file.read(min(CHUNK_BYTES, length - start))
+            chunk = file.read(min(CHUNK_BYTES, length - start))
+            if _has_key(tensor, _NARROWED):
+                with np.errstate(over="ignore"):
+                    chunk = np.frombuffer(chunk, "<f4").astype(types.to_numpy(tensor.data_type)).tobytes()
+            yield chunk
 
 
 def internalise(tensor: onnx.TensorProto, folder: Path | None) -> None:
@@ -138,14 +175,25 @@ def internalise(tensor: onnx.TensorProto, folder: Path | None) -> None:
     tensor.ClearField("data_location")
 
 
+def bytes_in(model: onnx.ModelProto) -> int:
+    return sum(_byte_size(tensor, math.prod(tensor.dims)) for tensor in tensors_in(model))
+
+
 def needs_data_file(model: onnx.ModelProto) -> bool:
-    tensors = list(tensors_in(model))
-    size = sum(_byte_size(tensor, math.prod(tensor.dims)) for tensor in tensors)
-    return size > PROTOBUF_LIMIT or any(map(is_external, tensors))
+    return any(map(is_external, tensors_in(model))) or bytes_in(model) > PROTOBUF_LIMIT
 
 
-def write_data_file(model: onnx.ModelProto, folder: Path | None, file: BinaryIO, name: str) -> onnx.ModelProto:
-    """Stream the weights into `file`, and return a copy of the model that finds them there under `name`."""
+def write_data_file(
+    model: onnx.ModelProto,
+    folder: Path | None,
+    file: BinaryIO,
+    name: str,
+    places: dict[Hashable, tuple[int, int]] | None = None,
+) -> onnx.ModelProto:
+    """Stream the weights into `file`, and return a copy of the model that finds them there under `name`.
+
+    `places` remembers the external ones that the file holds already.
+    """
     copy = onnx.ModelProto()
     copy.CopyFrom(model)
     for tensor in tensors_in(copy):
@@ -153,12 +201,12 @@ def write_data_file(model: onnx.ModelProto, folder: Path | None, file: BinaryIO,
             internalise(tensor, folder)
         if not is_external(tensor) and len(tensor.raw_data) < INLINE_BYTES:
             continue
-        file.write(bytes(-file.tell() % ALIGNMENT))
-        offset = file.tell()
-        file.writelines(_chunks(tensor, folder) if is_external(tensor) else [tensor.raw_data])
-        tensor.ClearField("raw_data")
-        tensor.ClearField("external_data")
-        tensor.data_location = onnx.TensorProto.EXTERNAL
-        for key, value in (("location", name), ("offset", offset), ("length", file.tell() - offset)):
-            tensor.external_data.add(key=key, value=str(value))
+        key = (*locate(tensor, folder), tensor.data_type) if is_external(tensor) else None
+        known = places if key and places is not None else {}
+        if key not in known:
+            file.write(bytes(-file.tell() % ALIGNMENT))
+            offset = file.tell()
+            file.writelines(_chunks(tensor, folder) if key else [tensor.raw_data])
+            known[key] = offset, file.tell() - offset
+        _refer(tensor, name, *known[key])
     return copy

@@ -21,7 +21,7 @@ from trtmend.pipeline.job import Job
 from trtmend.pipeline.outcome import Outcome
 from trtmend.pipeline.stages import run_stages
 from trtmend.results import Timing
-from trtmend.verify import saved_inputs
+from trtmend.verify.feeds import saved
 from trtmend.verify.gate import Gate
 
 _ONLY_FOR_A_MODEL = (
@@ -39,7 +39,7 @@ def time_engine_file(engine: Path, options: Options, runs: int) -> Iterator[Outc
     yield Outcome(backend)
     options.progress("Timing the engine")
     with running.opened(backend, engine, specialised=True) as opened:
-        feeds = [dict(feed) for _, feed in saved_inputs.read_feeds(options.inputs, opened.input_names)]
+        feeds = [dict(feed) for _, feed in saved.read_feeds(options.inputs, opened.input_names)]
         measured = opened.measure(feeds, {**options.shapes, **options.opt_shapes}, runs)
     names = {label: f"{engine.name} ({label})" if label else engine.name for label in measured}
     yield Outcome(backend, timings=[_timing(names[label], seconds) for label, seconds in measured.items()])

@@ -51,10 +51,13 @@ def compare_result(draft: Draft, why_not_run: str | None) -> Iterator[Outcome]:
         skipped = Comparison(message="the rewritten model already differs")
         outcome = replace(outcome, network_comparison=skipped, engine_comparison=replace(skipped))
     yield (outcome := replace(outcome, onnx_comparison=comparison))
+    if comparison.status == FAILED:
+        gate.save_results()
     _raise_on_a_difference(outcome)
 
     yield (outcome := replace(outcome, network_comparison=_compare_own_network(gate, draft)))
     comparison = Comparison(message=why_not_run) if why_not_run else _compare_own_engine(job, gate)
+    gate.save_results()
     draft = draft.noting(*filter(None, [whose_fault(outcome.network_comparison, comparison)]))
     yield (outcome := replace(outcome, draft=draft, engine_comparison=comparison))
     _settle(outcome, job.options)
@@ -77,13 +80,14 @@ def compare_candidate(job: Job, candidate: Any) -> Iterator[Outcome]:
 def _engine_outcome(job: Job, engine: Path) -> Outcome:
     backend = EngineFiles.of(engine).runtime(job.options.backend)
     gate = Gate(job.source, None, Record(precision=job.options.precision), job.options, job.scratch)
-    message = "the candidate is an engine"
+    message, comparison = "the candidate is an engine", _compare_engine(gate, backend, engine)
+    gate.save_results()
     return Outcome(
         backend=backend,
         why_not_built=message,
         onnx_comparison=Comparison(message=message),
         network_comparison=Comparison(message=message),
-        engine_comparison=_compare_engine(gate, backend, engine),
+        engine_comparison=comparison,
     )
 
 
@@ -99,6 +103,7 @@ def _model_outcome(job: Job, candidate: Model) -> Outcome:
     if record.precision:
         draft.content.analyse()
     comparison = _compare_models(gate, draft)
+    gate.save_results()
     if _is_same_graph(job.original, candidate):
         comparison.notes.append("The candidate has the very graph of the original, so their agreement shows no more.")
     return replace(

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from trtmend.model.files import Model, Scratch
+from trtmend.model.files import Model
+from trtmend.model.scratch import Scratch
 from trtmend.model.source import Source
 from trtmend.options import Options
 from trtmend.targets import Target

@@ -65,7 +65,7 @@ def assemble(command: str, source: str, outcome: Outcome, whole_failed: bool = F
         exit_code=error.exit_code if error else 0,
     )
     if draft and not failed:
-        report.engine, report._rewritten = outcome.engine, draft.model
+        report.engine, report._rewritten = outcome.engine, draft.model.whole
     return report
 
 

@@ -52,6 +52,7 @@ def in_lower_precision(draft: Draft) -> Draft:
     found |= search.needed_to_pass({**found, **asked})
     kept = lowering.completed({**found, **asked})
     draft = draft.noting(*filter(None, [search.overflow_note(kept)]))
+    search.gate.rest()
     return _lowered(replace(draft, gate=search.gate, twin=search.twin_of(kept)), lowering, asked, found)
 
 

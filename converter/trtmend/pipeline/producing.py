@@ -58,7 +58,17 @@ def _check_paths(job: Job, outputs: Outputs, written: list[Path]) -> None:
     options = job.options
     if outputs.onnx and outputs.engine and outputs.onnx.resolve() == outputs.engine.resolve():
         raise UsageError("--save-onnx and the output are one file")
-    side_files = [Path(path) for path in (options.timing_cache, options.save_repro, options.save_failing) if path]
+    side_files = [
+        Path(path)
+        for path in (
+            options.timing_cache,
+            options.save_repro,
+            options.save_failing,
+            options.save_inputs,
+            options.save_outputs,
+        )
+        if path
+    ]
     for path in (*written, *side_files):
         check_writable(path, job.original.files())
 

@@ -9,7 +9,7 @@ from trtmend.engine.loading import EngineFiles
 from trtmend.errors import UsageError
 from trtmend.model.publishing import check_writable
 from trtmend.model.types import Feed
-from trtmend.verify import saved_inputs
+from trtmend.verify.feeds import saved
 
 
 def run_engine(engine: Path, inputs: Path | None, output: Path, backend: str) -> Feed:
@@ -17,9 +17,9 @@ def run_engine(engine: Path, inputs: Path | None, output: Path, backend: str) ->
     runtime = EngineFiles.of(engine).runtime(backend)
     check_writable(output, {engine, inputs or engine})
     with running.opened(runtime, engine) as opened:
-        feeds = [feed for _, feed in saved_inputs.read_feeds(inputs, opened.input_names)] if inputs else [{}]
+        feeds = [feed for _, feed in saved.read_feeds(inputs, opened.input_names)] if inputs else [{}]
         if len(feeds) > 1:
             raise UsageError(f"'{inputs}' holds {len(feeds)} sets of inputs, and run takes one")
         outputs = opened.run(dict(feeds[0]))
-    saved_inputs.save_feed(output, outputs)
+    saved.save_feed(output, outputs)
     return outputs

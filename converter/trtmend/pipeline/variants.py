@@ -12,7 +12,7 @@ from trtmend.analysis.interface import as_input_value, find_input
 from trtmend.errors import UsageError
 from trtmend.model import types
 from trtmend.model.source import Source
-from trtmend.verify import roles
+from trtmend.verify.feeds import roles
 
 MANIFEST_VERSION = 1
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from trtmend.results import PASSED, Comparison, Finding, LowerPrecision, OutputComparison, Report, Step
 
+_SHOWN_REMARKS = 3  # on outputs that passed; the JSON report has all
 OUTPUT_COLUMNS = ("Output", "Verdict", "Max abs", "At", "Max rel", "Wrong", "Cosine")
 _FAILURES = {1: "The outputs differ", 3: "The model cannot be converted"}
 _TITLES = {  # by status, and whether standard TensorRT would take it
@@ -130,13 +131,18 @@ def comparison_details(step: Step) -> Iterator[str]:
     if not isinstance(step, Comparison):
         return
     yield from step.notes
+    remarked = [output for output in step.outputs if output.message and output.status == PASSED]
     for output in step.outputs:
+        if any(output is other for other in remarked[_SHOWN_REMARKS:]):
+            continue
         if output.message:
             yield f"'{output.name}': {output.message}"
         elif output.top_k_share is not None:
             yield f"'{output.name}': the top K are the same classes in {output.top_k_share:.2%} of the rows"
     if noise := max((output.noise for output in step.outputs), default=0):
         yield f"The tolerance was widened by up to {noise:.3g}, for rounding noise measured on the original."
+    if step.status == PASSED and (shown := [output for output in step.outputs if output.smallest_fault is not None]):
+        yield _thinness(shown)
     if coverage := step.coverage:
         total = coverage.reached + len(coverage.unreached)
         never = f" ({coverage.impossible} more can never be taken)" if coverage.impossible else ""
@@ -148,6 +154,15 @@ def comparison_details(step: Step) -> Iterator[str]:
         yield f"First to diverge: tensor '{found.tensor}' of {found.op} '{found.node}'{maker}"
     if step.failing_feed:
         yield f"Replay it with: {step.replay}" if step.replay else f"The failing feed is saved in {step.failing_feed}"
+
+
+def _thinness(outputs: list[OutputComparison]) -> str:
+    thinnest = max(outputs, key=lambda output: (output.smallest_fault, -output.feeds))
+    size = f"A fault above {100 * thinnest.smallest_fault:.2g}%" if thinnest.smallest_fault else "Any fault"
+    feeds = counted(min(output.feeds for output in outputs), "feed")
+    if len(outputs) == 1:
+        return f"{size} would have shown in '{thinnest.name}', which was seen on {feeds}."
+    return f"{size} would have shown in each output ('{thinnest.name}' is the dullest), on at least {feeds}."
 
 
 def output_row(output: OutputComparison) -> tuple[str, ...]:

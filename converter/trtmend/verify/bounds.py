@@ -6,10 +6,10 @@ import numpy as np
 
 from trtmend.model import dims
 from trtmend.model.types import Feed
-from trtmend.verify.metrics import as_floats, is_float
+from trtmend.verify.feeds.trials import Trial
 from trtmend.verify.original import Original
-from trtmend.verify.runners import RunFailed
-from trtmend.verify.trials import Trial
+from trtmend.verify.running.failures import RunFailed
+from trtmend.verify.verdict.metrics import as_floats, is_float
 
 
 def exceeded_bound(original: Original, trial: Trial, actual: Feed) -> str | None:

@@ -16,18 +16,21 @@ from trtmend.model.graph import Graph, Tensor
 from trtmend.model.types import Feed
 from trtmend.options import EVERY
 from trtmend.results import Divergence, OutputComparison
-from trtmend.verify.contender import Contender
-from trtmend.verify.metrics import is_float, is_number
 from trtmend.verify.original import Original
-from trtmend.verify.runners import RunFailed
-from trtmend.verify.tolerance import Standard
+from trtmend.verify.running.contender import Contender
+from trtmend.verify.running.failures import RunFailed
+from trtmend.verify.verdict.metrics import is_float, is_number
+from trtmend.verify.verdict.tolerance import RTOL, Standard
 
 MAX_TRACED_ELEMENTS = 128 << 20  # in one run
+_UNMEASURED_STEPS = 16  # epsilons that an inner tensor may be off in 16 bits
 ASSUMED_LENGTH = 1024  # of an axis whose length is not known
 
 
 def first_divergence(original: Original, contender: Contender, feed: Feed) -> Divergence | None:
-    for tensors in _in_batches(original.subject.graph, feed):
+    graph = original.subject.graph
+    inner = [tensor for node in graph.nodes for tensor in node.outputs if tensor.name]
+    for tensors in in_batches(graph, inner, feed, MAX_TRACED_ELEMENTS):
         try:
             actual = contender.trace(feed, [tensor.name for tensor in tensors])
             expected = original.trace(feed, actual) if actual else {}
@@ -43,7 +46,9 @@ def compare_inner(original: Original, tensor: Tensor, expected: np.ndarray, actu
     # Repairs and lower precision change the types of inner tensors.
     if is_number(expected) and is_number(actual) and is_float(expected) == is_float(actual):
         actual = actual.astype(expected.dtype, copy=False)
-    standard = Standard(original.lineage(tensor))
+    lineage = original.lineage(tensor)
+    epsilon = max(map(original.epsilon_of, original.outputs))
+    standard = Standard(lineage, epsilon, share=max(RTOL, _UNMEASURED_STEPS * max(epsilon, lineage.epsilon)))
     if is_float(expected):
         standard = standard.with_flags(EVERY, expected, original.options)
     return standard.compare(tensor.name, expected, actual)
@@ -72,7 +77,7 @@ def as_in_candidate(found: Divergence, candidate: onnx.GraphProto) -> Divergence
     return found
 
 
-def _in_batches(graph: Graph, feed: Feed) -> Iterator[list[Tensor]]:
+def in_batches(graph: Graph, tensors: list[Tensor], feed: Feed, most_elements: int) -> Iterator[list[Tensor]]:
     sizes = {
         symbol: size
         for tensor in graph.inputs
@@ -82,12 +87,12 @@ def _in_batches(graph: Graph, feed: Feed) -> Iterator[list[Tensor]]:
     }
     batch: list[Tensor] = []
     elements = 0
-    for tensor in (tensor for node in graph.nodes for tensor in node.outputs if tensor.name):
+    for tensor in tensors:
         batch.append(tensor)
         size = math.prod(value_at(dim, sizes) or ASSUMED_LENGTH for dim in tensor.shape or ())
         is_known = all(value_at(dim, sizes) is not None for dim in tensor.shape or ())
         elements += size if is_known else min(size, ASSUMED_LENGTH**2)
-        if elements > MAX_TRACED_ELEMENTS:
+        if elements > most_elements:
             yield batch
             batch, elements = [], 0
     if batch:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import itertools
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,32 +13,31 @@ from trtmend.analysis.analysed import Analysed
 from trtmend.analysis.interface import fed_inputs
 from trtmend.analysis.suggestions import flags_to_copy
 from trtmend.errors import UsageError
-from trtmend.model.files import Scratch
+from trtmend.model import types
 from trtmend.model.record import Record
+from trtmend.model.scratch import Scratch
 from trtmend.model.source import Source
 from trtmend.model.types import Feed
 from trtmend.options import Options
-from trtmend.results import FAILED, Comparison
+from trtmend.results import FAILED, PASSED, Comparison
 from trtmend.verify import interface
-from trtmend.verify.contender import Contender, OnnxContender
 from trtmend.verify.divergence import as_in_candidate
-from trtmend.verify.feeds import FeedMaker
-from trtmend.verify.hearing import Hearing
-from trtmend.verify.judge import Judge
-from trtmend.verify.lineage import Passed
-from trtmend.verify.metrics import failure
+from trtmend.verify.feeds.planning import run_trials
+from trtmend.verify.feeds.recipes import FeedMaker
+from trtmend.verify.feeds.saved import load_feeds, save_feed, save_polygraphy_inputs, save_polygraphy_outputs
+from trtmend.verify.feeds.shelf import MEMORY_BYTES, size_of
+from trtmend.verify.feeds.trials import Trial, Trials
 from trtmend.verify.original import Original
-from trtmend.verify.planning import run_trials
-from trtmend.verify.runners import ONNX_REFERENCE, CannotLoad, RunFailed
-from trtmend.verify.saved_inputs import load_feeds, save_feed
-from trtmend.verify.shaking import without_doubles
-from trtmend.verify.shelf import MEMORY_BYTES, size_of
-from trtmend.verify.steadying import for_onnxruntime
-from trtmend.verify.tolerance import check_flags
-from trtmend.verify.trials import Trial, Trials
-
-# A candidate with a Loop may take this many times the original's slowest run, and at least these seconds.
-PATIENCE, LEAST_SECONDS = 200, 30.0
+from trtmend.verify.running.contender import Contender, Foreseeing, OnnxContender
+from trtmend.verify.running.failures import CannotLoad, OutOfTime, RunFailed
+from trtmend.verify.running.requests import ONNX_REFERENCE
+from trtmend.verify.running.runner import Host
+from trtmend.verify.running.steadying import for_onnxruntime
+from trtmend.verify.verdict.hearing import Hearing, Results
+from trtmend.verify.verdict.judge import Judge
+from trtmend.verify.verdict.metrics import failure
+from trtmend.verify.verdict.shaking import without_doubles
+from trtmend.verify.verdict.tolerance import check_flags
 
 
 class Gate:
@@ -58,6 +58,8 @@ class Gate:
         self._original = Original(original, candidate, record, options, scratch)
         self.subject = self._original.subject
         self._last_failing: Trial | None = None
+        self._last_tried: tuple[Analysed, Comparison] | None = None
+        self._kept: dict[str, dict[Trial, Feed]] = {}
         check_flags(options, list(self._original.outputs))
 
     @functools.cached_property
@@ -68,22 +70,19 @@ class Gate:
         if unshaped and not self._options.inputs:
             return f"the rank of input '{unshaped[0]}' is not known: give its shapes, or --inputs"
         try:
-            runner = self._original.start()
+            return run_trials(self._original, self._original.start())
         except CannotLoad as error:
             return f"neither ONNX Runtime nor onnx.reference can run the original: {error}"
-        return run_trials(self._original, runner)
+        except OutOfTime as error:
+            return f"in the original, {error}"
 
     @property
     def trials(self) -> Trials:
         return self._trials_or_reason if isinstance(self._trials_or_reason, Trials) else Trials()
 
-    @property
-    def _seconds(self) -> float:
-        return max(LEAST_SECONDS, PATIENCE * self.trials.slowest)
-
     @functools.cached_property
-    def _judge(self) -> Judge:
-        return Judge(self._original, self.trials, self._seconds)
+    def judge(self) -> Judge:
+        return Judge(self._original, self.trials)
 
     def typical_feed(self) -> Feed:
         """The user's first feed, or one at the opt shapes."""
@@ -118,7 +117,9 @@ class Gate:
         if problems := interface.differences(*graphs, self._record, self._original.fixed):
             outputs = [failure(name, message) for name, message in problems.items()]
             return Comparison(status=FAILED, message="the inputs and outputs differ", outputs=outputs)
-        comparison = self._of_model(runnable or candidate, self._scratch, self.compare)
+        if self._last_tried and self._last_tried[0] is runnable and self._last_tried[1].status == PASSED:
+            return self._last_tried[1]
+        comparison = self._of_model(runnable or candidate, self.compare)
         if comparison.divergence:
             comparison.divergence = as_in_candidate(comparison.divergence, candidate.model.proto.graph)
         return comparison
@@ -128,30 +129,35 @@ class Gate:
 
         def hear(contender: Contender, title: str) -> Comparison:
             runs = sorted(self.trials.runs, key=lambda trial: trial is not self._last_failing)
-            hearing = self._hear(runs, self._results(contender, runs, title), contender)
+            hearing = self._hear_from(contender, runs, title)
             self._last_failing = hearing.failing or self._last_failing
             return hearing.comparison
 
-        with Scratch() as scratch:
-            return self._of_model(runnable, scratch, hear)
+        self._last_tried = None
+        with self.judge.strictly():
+            self._last_tried = runnable, self._of_model(runnable, hear)
+        return self._last_tried[1]
 
-    def _of_model(self, model: Analysed, scratch: Scratch, hear: Callable[[Contender, str], Comparison]) -> Comparison:
+    def _of_model(self, model: Analysed, hear: Callable[[Contender, str], Comparison]) -> Comparison:
         if skipped := self.not_run():
             return skipped
-        steady, _ = for_onnxruntime(self.with_fixed_noise(model))
+        steady, _ = for_onnxruntime(self.with_fixed_noise(model), self.subject)
         lenient = self.trials.reference == ONNX_REFERENCE
         trusted = (self._original.other or self.subject).suits_onnxruntime
         try:
-            contender = OnnxContender(steady.model, scratch, lenient, trusted, self._seconds)
+            contender = OnnxContender(steady.model, self._scratch, lenient, trusted)
         except CannotLoad as error:
             return Comparison(status=FAILED, message=f"the candidate cannot be loaded: {error}")
-        return hear(contender, "the model")
+        with contender:
+            return hear(contender, "the model")
 
-    def compare(self, contender: Contender, title: str) -> Comparison:
+    def compare(self, contender: Contender, title: str, takes_defaults: bool = True) -> Comparison:
         if skipped := self.not_run():
             return skipped
-        hearing = self._hear(self.trials.runs, self._results(contender, self.trials.runs, title), contender)
-        hearing.locate(contender)
+        runs = self.trials.runs if takes_defaults else self._runs_for_tensorrt
+        hearing = self._hear_from(contender, runs, title)
+        with contextlib.suppress(OutOfTime):
+            hearing.locate(contender)
         return self._with_failing_feed(hearing)
 
     def compare_engine(self, run: Callable[[list[Feed]], Sequence[Feed | str]]) -> Comparison:
@@ -164,32 +170,70 @@ class Gate:
         if skipped := self.not_run():
             return skipped
         self._options.progress("Running the engine")
-        results = (result for feeds in self._batches() for result in run(feeds))
-        failures_raised = (RunFailed(result) if isinstance(result, str) else result for result in results)
-        return self._with_failing_feed(self._hear(self.trials.runs, failures_raised, None))
+        self.rest()
+        runs = self._runs_for_tensorrt
+        ready: dict[Trial, Feed | str] = {}
 
-    def _batches(self) -> Iterator[list[Feed]]:
-        """As many feeds at a time as fit in memory with their results."""
-        batch: list[Feed] = []
-        size = 0
-        for trial in self.trials.runs:
-            batch.append(trial.feed())
-            size += size_of(batch[-1]) + size_of(trial.expected())
-            if size > MEMORY_BYTES or trial is self.trials.runs[-1]:
-                yield batch
-                batch, size = [], 0
+        def results(trial: Trial) -> Feed:
+            if trial not in ready:
+                batch = _fitting_in_memory(runs[runs.index(trial) :] if trial in runs else [trial])
+                ready.update(zip(batch, run([each.feed() for each in batch]), strict=True))
+            if isinstance(result := ready.pop(trial), str):
+                raise RunFailed(result)
+            return result
 
-    def _results(self, contender: Contender, runs: Iterable[Trial], title: str) -> Iterator[Feed | RunFailed]:
-        for trial in runs:
+        return self._with_failing_feed(self._hear(runs, self._recorded(results, "engine"), None))
+
+    @property
+    def _runs_for_tensorrt(self) -> list[Trial]:
+        """It takes a default as a constant. The user's own feeds show that too."""
+        return [trial for trial in self.trials.runs if self._options.inputs or not trial.overrides_defaults]
+
+    def rest(self) -> None:
+        """Gives back the memory of the models that are loaded, before another process needs as much."""
+        if self.subject.has_many_weights:
+            self._scratch.shared(Host).rest()
+
+    def _hear_from(self, contender: Contender, runs: Sequence[Trial], title: str) -> Hearing:
+        contender = Foreseeing(contender)
+
+        def results(trial: Trial) -> Feed:
             self._options.progress(f"Comparing {title}: {trial.label}")
-            try:
-                yield contender.run(trial.feed())
-            except RunFailed as error:
-                yield error
+            return contender.run(trial.feed())
 
-    def _hear(self, runs: Sequence[Trial], results: Iterable[Feed | RunFailed], contender: Contender | None) -> Hearing:
-        hearing = Hearing(self._original, self.trials, self._judge, contender)
-        hearing.hold(zip(runs, results, strict=True))
+        return self._hear(runs, self._recorded(results, title.rpartition(" ")[2]), contender)
+
+    def _recorded(self, results: Results, name: str) -> Results:
+        """For --save-outputs. A later candidate of the same name takes the place of an earlier one."""
+        if not self._options.save_outputs:
+            return results
+        kept = self._kept[name] = {}
+
+        def recording(trial: Trial) -> Feed:
+            kept[trial] = results(trial)
+            return kept[trial]
+
+        return recording
+
+    def save_results(self) -> None:
+        """In Polygraphy's formats, if that is asked for."""
+        options = self._options
+        runs = self._runs_for_tensorrt if options.save_outputs or options.save_inputs else []
+        if options.save_inputs:
+            save_polygraphy_inputs(Path(options.save_inputs), [trial.feed() for trial in runs])
+        if options.save_outputs:
+            results = {"original": [trial.expected() for trial in runs]}
+            results |= {
+                n: [kept[t] for t in itertools.takewhile(kept.__contains__, runs)] for n, kept in self._kept.items()
+            }
+            save_polygraphy_outputs(Path(options.save_outputs), results)
+
+    def _hear(self, runs: Sequence[Trial], results: Results, contender: Contender | None) -> Hearing:
+        hearing = Hearing(self._original, self.trials, self.judge, contender)
+        try:
+            hearing.hold(runs, results)
+        except OutOfTime as error:
+            hearing.failing, hearing.comparison = None, Comparison(message=str(error), reference=self.trials.reference)
         return hearing
 
     def _with_failing_feed(self, hearing: Hearing) -> Comparison:
@@ -200,11 +244,19 @@ class Gate:
 
     def loss_of_doubles(self) -> Comparison | None:
         """The failed comparison of the original with itself in float32, if that is enough to fail."""
-        if not any(Passed.DOUBLE in self._original.lineage(tensor) for tensor in self._original.outputs.values()):
+        if not any(
+            t.dtype == types.DOUBLE for node in self.subject.graph.walk() for t in (*node.inputs, *node.outputs)
+        ):
             return None
         with contextlib.suppress(CannotLoad):
             narrowed = without_doubles(self._original.steady)
-            contender = OnnxContender(narrowed, self._scratch, True, self.subject.suits_onnxruntime, self._seconds)
-            comparison = self.compare(contender, "the original in float32")
+            with OnnxContender(narrowed.model, self._scratch, True, self.subject.suits_onnxruntime) as contender:
+                comparison = self.compare(contender, "the original in float32")
             return comparison if comparison.status == FAILED else None
         return None
+
+
+def _fitting_in_memory(runs: Sequence[Trial]) -> list[Trial]:
+    """The first of these, as many as fit with their results."""
+    sizes = itertools.accumulate(size_of(trial.feed()) + size_of(trial.expected()) for trial in runs)
+    return list(runs[: 1 + sum(1 for _ in itertools.takewhile(lambda size: size <= MEMORY_BYTES, sizes))])

@@ -9,7 +9,7 @@ import onnx
 
 from trtmend.model import types
 from trtmend.model.record import Record
-from trtmend.verify.metrics import is_float
+from trtmend.verify.verdict.metrics import is_float
 
 
 def differences(

@@ -6,24 +6,28 @@ import contextlib
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
+import onnx
+
 from trtmend.analysis.analysed import Analysed
 from trtmend.engine.network import NetworkFault, NotComputable, NotParsed, ParsedNetwork
-from trtmend.model.files import Scratch
 from trtmend.model.graph import Graph
+from trtmend.model.scratch import Scratch
 from trtmend.model.types import Feed
 from trtmend.results import FAILED, PASSED, Comparison
 from trtmend.targets import Target
 from trtmend.verify.gate import Gate
-from trtmend.verify.runners import RunFailed
+from trtmend.verify.running.failures import RunFailed
 
 _WRITE_AT_INDICES = ("Scatter", "ScatterElements", "ScatterND", "MaxUnpool")
 
 
 def compare_network(gate: Gate, model: Analysed, backend: Target, scratch: Scratch) -> Comparison:
-    path = scratch.path_of(gate.with_fixed_noise(model).model)
+    steady = gate.with_fixed_noise(model).model
+    path = scratch.path_of(steady)
+    gate.rest()
     try:
         with ParsedNetwork(path, backend.name, own_scatters(gate.subject.graph)) as parsed:
-            return gate.compare(_Network(parsed), "the parsed network")
+            return gate.compare(_Network(parsed, steady.proto.graph), "the parsed network", takes_defaults=False)
     except NotParsed as refusal:
         where = f" at '{refusal.node}'" if refusal.node else ""
         return Comparison(message=f"TensorRT's parser refuses the model{where}: {refusal}")
@@ -51,10 +55,11 @@ def own_scatters(graph: Graph) -> tuple[str, ...]:
 @dataclass(frozen=True)
 class _Network:
     parsed: ParsedNetwork
+    graph: onnx.GraphProto
 
-    def run(self, feed: Feed) -> Feed:
+    def run(self, feed: Feed, also: Collection[str] = ()) -> Feed:
         with _as_failed_run():
-            return self.parsed.run(feed)
+            return self.parsed.run(feed, also=also)
 
     def trace(self, feed: Feed, names: Collection[str]) -> Feed:
         with _as_failed_run():

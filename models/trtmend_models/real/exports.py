@@ -52,6 +52,7 @@ RECIPES = {
     "aa_u8_resnet18_dyn": Recipe(vision.antialiased_resnet18, {"x": images(2, 480, 480, torch.uint8)}, dynamo=True),
     "cond_dyn": Recipe(small.BrightnessBranch, {"x": images(4, 32, 32)}, dynamo=True),
     "detr_dyn": Recipe(vision.detr, {"x": images(2, 320, 320)}, dynamo=True),
+    "detr_ts": Recipe(vision.detr, {"x": images(2, 320, 320)}, dynamo=False),
     "dinov2_dyn": Recipe(vision.dinov2, {"x": images(2, 224, 224)}, dynamo=True),
     "fasterrcnn_ts": Recipe(vision.faster_rcnn, {"x": images(1, 320, 320)}, dynamo=False),
     "half_lstm_packed": Recipe(

@@ -1,12 +1,13 @@
 """Loops, conditionals, assertions and the order of execution, on networks built through TensorRT's API."""
 
 import tracemalloc
+from unittest import mock
 
 import numpy as np
 import pytest
 from networks_by_hand import Net, assert_gives, trt
 
-from trtmend.engine.network import NetworkFault, NotComputable
+from trtmend.engine.network import NetworkFault, NotComputable, evaluation
 from trtmend.engine.network.evaluation import Program
 
 
@@ -114,8 +115,11 @@ def test_an_endless_loop_is_a_fault(net):
     loop = Loop(net)
     goes_on = loop.carry(net.input(True), net.identity)
     loop.loop.add_trip_limit(goes_on, trt.TripLimit.WHILE)
-    with pytest.raises(NetworkFault, match="has not ended"):
-        net.compute(loop.last(goes_on), seconds=0.01)
+    last = loop.last(goes_on)
+    with pytest.raises(NotComputable, match="did not end within"):
+        net.compute(last, seconds=0.01)
+    with mock.patch.object(evaluation, "MOST_TRIPS", 50), pytest.raises(NetworkFault, match="not ended after 50 trips"):
+        net.compute(last)
 
 
 def test_a_failed_assertion_is_a_fault_though_no_output_reads_it(net):

@@ -17,6 +17,7 @@ from trtmend.engine.network.schedule import Block, Step, schedule
 
 Feed = dict[str, np.ndarray]
 TIME_LIMIT = 600.0
+MOST_TRIPS = 100_000  # of a loop that only a condition ends
 
 
 class Program:
@@ -32,20 +33,22 @@ class Program:
                 layer.settings["last_wins"] = layer.node.startswith(may_collide)
         self._block = schedule(network, network.outputs)
 
-    def run(self, feed: Feed, seconds: float = TIME_LIMIT) -> Feed:
-        evaluation = _Evaluation(self.network, feed, seconds)
-        evaluation.run(self._block)
-        return {tensor.name: _detached(evaluation.value(tensor)) for tensor in self.network.outputs}
+    def run(self, feed: Feed, seconds: float = TIME_LIMIT, also: Collection[str] = ()) -> Feed:
+        evaluation, inner = _Evaluation(self.network, feed, seconds), self._named(also)
+        evaluation.run(schedule(self.network, [*self.network.outputs, *inner]) if inner else self._block)
+        outputs = {tensor.name: _detached(evaluation.value(tensor)) for tensor in self.network.outputs}
+        return outputs | evaluation.unspoilt(inner)
 
     def trace(self, feed: Feed, names: Collection[str], seconds: float = TIME_LIMIT) -> Feed:
         """Those of the named tensors that lie outside loops and conditionals, and that no fault spoils."""
-        wanted = [tensor for step, _ in self._block.steps for tensor in step.writes if tensor.name in names]
-        evaluation = _Evaluation(self.network, feed, seconds)
+        evaluation, wanted = _Evaluation(self.network, feed, seconds), self._named(names)
         block = schedule(self.network, wanted)
         block.steps = [(step, dead) for step, dead in block.steps if step.layer.kind != "ASSERTION"]
         evaluation.run(block)
-        values = {tensor.name: evaluation.values[tensor] for tensor in wanted}
-        return {name: _detached(value) for name, value in values.items() if isinstance(value, np.ndarray)}
+        return evaluation.unspoilt(wanted)
+
+    def _named(self, names: Collection[str]) -> list[Tensor]:
+        return [tensor for step, _ in self._block.steps for tensor in step.writes if tensor.name in names]
 
 
 def _detached(array: np.ndarray) -> np.ndarray:
@@ -73,6 +76,10 @@ class _Evaluation:
         if isinstance(value, NetworkFault):
             raise value.with_traceback(None)
         return value
+
+    def unspoilt(self, tensors: list[Tensor]) -> Feed:
+        values = {tensor.name: self.values[tensor] for tensor in tensors}
+        return {name: _detached(value) for name, value in values.items() if isinstance(value, np.ndarray)}
 
     def run(self, block: Block) -> None:
         values = self.values
@@ -125,9 +132,13 @@ class _Evaluation:
             layer: [] for layer in loop.exits if layer.settings["kind"] != "LAST_VALUE"
         }
         self.values.update({layer.outputs[0]: self.values[layer.reads[0]] for layer in recurrences})
-        for trip in range(self.value(limits["COUNT"]).item()) if "COUNT" in limits else itertools.count():
+        count = self.value(limits["COUNT"]).item() if "COUNT" in limits else None
+        is_planned = count is not None and ("WHILE" not in limits or count < 10 * MOST_TRIPS)
+        for trip in itertools.count() if count is None else range(count):
             if time.monotonic() > self._deadline:
-                raise OutOfContract(f"the loop has not ended after {trip} trips and {self._seconds:.0f} s")
+                raise NotComputable(f"a run did not end within {self._seconds:.0f} s")
+            if trip >= MOST_TRIPS and not is_planned:
+                raise OutOfContract(f"the loop has not ended after {trip:,} trips")
             self.values.update({layer.outputs[0]: self._item(layer, trip) for layer in iterators})
             self.run(condition)
             if "WHILE" in limits and not self.value(limits["WHILE"]).item():

@@ -12,6 +12,7 @@ from trtmend.engine.drivers import driver_of
 from trtmend.engine.network.evaluation import TIME_LIMIT, Feed, Program
 from trtmend.engine.network.failures import NetworkError, NotComputable
 from trtmend.engine.network.reading import parse
+from trtmend.engine.serving import reuse_freed_memory
 from trtmend.errors import UnavailableError
 from trtmend.targets import Target
 
@@ -30,9 +31,9 @@ class ParsedNetwork:
             self._ask("parse", Path(model).resolve(), backend, may_collide)
             self._resources = stack.pop_all()
 
-    def run(self, feed: Feed, seconds: float = TIME_LIMIT) -> Feed:
-        """The outputs, in the network's types. Raises NetworkFault or NotComputable."""
-        return self._ask("run", feed, seconds)
+    def run(self, feed: Feed, seconds: float = TIME_LIMIT, also: Collection[str] = ()) -> Feed:
+        """The outputs, in the network's types, and what `trace` gives. Raises NetworkFault or NotComputable."""
+        return self._ask("run", feed, seconds, set(also))
 
     def trace(self, feed: Feed, names: Collection[str], seconds: float = TIME_LIMIT) -> Feed:
         """Those of the named inner tensors that the network has and can compute."""
@@ -68,6 +69,7 @@ def answer(verb: str, *arguments: Any) -> Feed | NetworkError:
         if verb == "parse":
             model, backend, may_collide = arguments
             _held.append(Program(parse(model, backend), may_collide))
+            reuse_freed_memory()
     except NetworkError as error:
         return error
     return {}

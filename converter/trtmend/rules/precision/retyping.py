@@ -128,8 +128,9 @@ class Retyping:
 
     def _weight(self, tensor: Tensor, stored: Stored) -> Tensor:
         if tensor not in self._weights:
-            array = stored.read().astype(types.to_numpy(self._new))
+            narrow = stored.narrowed(self._new)
             if any(has(reader, Trait.QUANTISES) and reader.input(1) is tensor for reader in tensor.consumers):
-                array = np.where(array == 0, ml_dtypes.finfo(array.dtype).smallest_subnormal, array)  # no scale is 0
-            self._weights[tensor] = Tensor.holding(tensor.name, Stored(array))
+                array = narrow.read()  # no scale is 0
+                narrow = Stored(np.where(array == 0, ml_dtypes.finfo(array.dtype).smallest_subnormal, array))
+            self._weights[tensor] = Tensor.holding(tensor.name, narrow)
         return self._weights[tensor]

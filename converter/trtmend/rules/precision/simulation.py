@@ -23,6 +23,13 @@ def simulated(twin: Analysed, record: Record) -> Analysed:
     return twin
 
 
+def widen(model: Analysed) -> None:
+    """Makes it compute its 16-bit floats in float32, with no rounding in between."""
+    for dtype in (types.FLOAT16, types.BFLOAT16):
+        if any(tensor.dtype == dtype for node in model.graph.walk() for tensor in (*node.inputs, *node.outputs)):
+            Retyping(dtype, types.FLOAT, functools.partial(_computes_in, dtype), model.opset).apply(model.graph)
+
+
 def _computes_in(dtype: int, node: Node) -> bool:
     tensors = [*node.inputs, *node.outputs]
     if node.domain or node.bodies or node.op in ("Cast", "CastLike", "BitCast", "Constant"):

@@ -1,0 +1,1 @@
+"""The references, which run in a child process."""

@@ -1,0 +1,64 @@
+"""onnx.reference, with Resize kept in step with ONNX Runtime, from which it differs on ties."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper
+from onnx.reference import ReferenceEvaluator
+from onnx.reference.op_run import OpRun
+
+from trtmend.model import types
+from trtmend.model.importer import opset_of
+from trtmend.verify.running.interpolation import interpolated
+from trtmend.verify.running.plain import plain_session
+
+
+def evaluator(model: onnx.ModelProto, trust_onnxruntime: bool = True) -> ReferenceEvaluator:
+    opset, rng = opset_of(model), np.random.default_rng(0)
+
+    class Resize(OpRun):
+        def _run(self, x: np.ndarray, *operands: Any, **_: Any) -> tuple[np.ndarray]:
+            given = {attribute.name: helper.get_attribute_value(attribute) for attribute in self.onnx_node.attribute}
+            if given.get("mode", b"nearest") == b"nearest":
+                return (_nearest(given, opset, x, operands),)
+            if trust_onnxruntime:
+                with contextlib.suppress(Exception):  # a type or a form that it rejects
+                    return (_run_resize(given, opset, x, operands),)
+            if opset < 11:
+                operands, given["coordinate_transformation_mode"] = (None, *operands), b"asymmetric"
+            return (interpolated(given, x, *operands),)
+
+    class RandomUniformLike(OpRun):
+        """Seeded, it goes on to new numbers in each run, as in ONNX Runtime."""
+
+        def _run(self, x: np.ndarray, low: float, high: float, dtype: int | None, **_: Any) -> tuple[np.ndarray]:
+            return (rng.uniform(low, high, x.shape).astype(types.to_numpy(dtype) if dtype else x.dtype),)
+
+    return ReferenceEvaluator(model, new_ops=[Resize, RandomUniformLike])
+
+
+def _nearest(attributes: dict[str, Any], opset: int, x: np.ndarray, operands: tuple[Any, ...]) -> np.ndarray:
+    # Resizing the positions instead of the data keeps every type exact.
+    positions = np.arange(x.size, dtype=np.int32).reshape(x.shape)
+    picked = _run_resize({**attributes, "extrapolation_value": -1.0}, opset, positions, operands)
+    return np.where(picked < 0, np.array(attributes.get("extrapolation_value", 0)).astype(x.dtype), x.ravel()[picked])
+
+
+def _run_resize(attributes: dict[str, Any], opset: int, x: np.ndarray, operands: tuple[Any, ...]) -> np.ndarray:
+    names = [f"in{position}" if array is not None else "" for position, array in enumerate((x, *operands))]
+    feed = {name: array for name, array in zip(names, (x, *operands), strict=True) if name}
+    graph = helper.make_graph(
+        [helper.make_node("Resize", names, ["y"], **attributes)],
+        "resize",
+        [
+            helper.make_tensor_value_info(name, types.from_numpy(array.dtype), array.shape)
+            for name, array in feed.items()
+        ],
+        [helper.make_tensor_value_info("y", types.from_numpy(x.dtype), None)],
+    )
+    model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", min(opset, 19))])
+    return plain_session(model.SerializeToString()).run(None, feed)[0]
