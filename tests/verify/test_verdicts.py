@@ -16,6 +16,7 @@ from trtmend.options import Options
 from trtmend.verify.gate import Gate
 from trtmend.verify.running.interpolation import interpolated
 from trtmend_models.cases import load_case
+from trtmend_models.node_tests import standard_cases
 
 
 def pair(graph, right, wrong, opset=19):
@@ -131,6 +132,13 @@ def test_what_no_rounding_has_touched_must_match_exactly(signature, right, wrong
     constants = "<float one = {1}, float half = {0.5}, float big = {2001}, float nearly = {1.0001}>"
     graph = f"{signature} {constants} {{ f = Cast<to=1>(x) s = Mul(f, half) @ }}"
     assert judged(graph, right, wrong, shows_picks, inputs={"x": np.arange(4000, 4064)}).status == "failed"
+
+
+@pytest.mark.parametrize("operator", ["Gemm", "ScatterND", "ScatterElements"])
+def test_a_sum_is_not_taken_for_exact(operator):
+    """Analysis knows no type for a Gemm of a vector, and a scatter otherwise only moves data."""
+    cases = [case for case in standard_cases([operator]) if "vector_no_bias" in case.name or "mean" in case.name]
+    assert cases and all(trtmend.check(case.model).onnx_comparison.status == "passed" for case in cases)
 
 
 def test_metadata_widens_only_the_outputs_that_the_graph_really_lowers():

@@ -52,13 +52,16 @@ def is_random(node: Node) -> bool:
 
 def rounds(node: Node) -> bool:
     """Whether two right implementations may give different floats."""
-    if node.bodies or not any(tensor.dtype in types.FLOATS for tensor in node.outputs):
+    if node.bodies or not any(t.name and t.dtype in (*types.FLOATS, types.UNKNOWN) for t in node.outputs):
         return False
     if node.kind == "Cast":
-        return EPSILONS[node.outputs[0].dtype] > EPSILONS.get(node.inputs[0].dtype, FLOAT_EPSILON)
+        old, new = (EPSILONS.get(tensor.dtype, FLOAT_EPSILON) for tensor in (node.inputs[0], node.outputs[0]))
+        return new > old or node.inputs[0].dtype == types.UINT64  # which TensorRT lacks, and so casts in parts
     if node.kind in ("Resize", "Upsample"):
         return node.attrs.get("mode", "nearest") != "nearest"
-    return node.attrs.get("reduction") in ("add", "mul") or not has(node, Trait.EXACT, Trait.MOVES, Trait.SEQUENCE)
+    return node.attrs.get("reduction") in ("add", "mul", "mean") or not has(
+        node, Trait.EXACT, Trait.MOVES, Trait.SEQUENCE
+    )
 
 
 def decides(node: Node) -> bool:
