@@ -74,7 +74,7 @@ class Search:
         free = [node for node in lowering.nodes if node not in chosen and node not in lowering.fixed]
 
         def passes(nodes: Sequence[Node]) -> bool:
-            return self._passes(lowering.completed({**dict.fromkeys(nodes, _FAILS_THE_GATE), **chosen}))
+            return self._passes(lowering.required({**dict.fromkeys(nodes, _FAILS_THE_GATE), **chosen}))
 
         if self._passes(lowering.completed(chosen)):
             return {}
