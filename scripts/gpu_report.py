@@ -99,6 +99,10 @@ def speed_rows(deadline: float) -> Iterator[Row]:
         yield Row("Speed", "All kernels", NOT_RUN if done.returncode == 4 else FAILED, last_words(done))
 
 
+def _overall(counts: Counter[str]) -> str:
+    return FAILED if counts[FAILED] else PASSED if counts[PASSED] else NOT_RUN
+
+
 def conformance_rows(names: list[str], deadline: float) -> Iterator[Row]:
     probes = [probe for name, probe in load_probes().items() if name in names or not names]
     for driver in (each.installed() for each in reversed(DRIVERS)):
@@ -110,8 +114,7 @@ def conformance_rows(names: list[str], deadline: float) -> Iterator[Row]:
             rows = list(threads.map(functools.partial(_fact_row, target, deadline), probes))
         yield from (row for row in rows if row.result != PASSED)
         counts = Counter(row.result for row in rows)
-        result = FAILED if counts[FAILED] else PASSED if counts[PASSED] else NOT_RUN
-        yield Row("Conformance", str(target), result, f"it agrees with {counts[PASSED]} of {len(rows)} facts")
+        yield Row("Conformance", str(target), _overall(counts), f"it agrees with {counts[PASSED]} of {len(rows)} facts")
 
 
 def _fact_row(target: Target, deadline: float, probe: Case) -> Row:
@@ -138,9 +141,8 @@ def engine_rows(names: list[str], folder: Path, deadline: float) -> Iterator[Row
         late = [row for row in own if row.detail == "out of time"]
         yield from (row for row in own if row.result != PASSED and row not in late)
         counts = Counter(row.result for row in own)
-        result = FAILED if counts[FAILED] else PASSED if counts[PASSED] else NOT_RUN
         detail = f"{counts[PASSED]} of {len(own)} equal their originals; {len(late)} were out of time"
-        yield Row(backend.title, "All cases", result, detail)
+        yield Row(backend.title, "All cases", _overall(counts), detail)
 
 
 def _engine_row(backend: Target, name: str, folder: Path, deadline: float) -> Row:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import argparse
 import re
 import sys
 from collections.abc import Iterable
@@ -12,6 +11,7 @@ from trtmend.report.words import some
 from trtmend.rewriting.rule import Rule
 from trtmend.rules.catalogue import RULES
 from trtmend.rules.plugins.rules import BY_NAME
+from trtmend_models.pages import write_or_check
 
 PAGE = Path(__file__).resolve().parent.parent / "docs" / "rules.md"
 MOST_LISTED = 5
@@ -34,16 +34,5 @@ def updated_page() -> str:
     return text
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--check", action="store_true", help="write nothing, and exit 1 if the tables are out of date")
-    if not parser.parse_args().check:
-        PAGE.write_text(updated_page(), encoding="utf-8")
-    elif updated_page() != PAGE.read_text(encoding="utf-8"):
-        print("docs/rules.md is out of date: run scripts/rule_table.py", file=sys.stderr)
-        return 1
-    return 0
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(write_or_check(PAGE, updated_page, __doc__))

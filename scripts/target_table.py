@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import argparse
 import re
 import sys
 from pathlib import Path
@@ -11,6 +10,7 @@ from types import ModuleType
 from trtmend import targets
 from trtmend.targets import Fact, spelt
 from trtmend.targets.fact import Span
+from trtmend_models.pages import write_or_check
 
 PAGE = Path(__file__).resolve().parent.parent / "docs" / "targets.md"
 
@@ -35,16 +35,5 @@ def updated_page() -> str:
     )
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--check", action="store_true", help="write nothing, and exit 1 if the tables are out of date")
-    if not parser.parse_args().check:
-        PAGE.write_text(updated_page(), encoding="utf-8")
-    elif updated_page() != PAGE.read_text(encoding="utf-8"):
-        print("docs/targets.md is out of date: run scripts/target_table.py", file=sys.stderr)
-        return 1
-    return 0
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(write_or_check(PAGE, updated_page, __doc__))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import importlib
 import os
 import pickle
@@ -39,6 +40,7 @@ def serve() -> None:
         os._exit(1)
 
 
+@functools.cache
 def reuse_freed_memory() -> None:
     """For a child that makes and drops large arrays: glibc would unmap each, and fault the next one in page by page."""
     if platform.libc_ver()[0] == "glibc":

@@ -6,7 +6,7 @@ import contextlib
 import functools
 import itertools
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -54,18 +54,15 @@ class Model:
     @functools.cached_property
     def whole(self) -> Model:
         """With the weights that were left in the model's own file, which may change or go once we return."""
-        if not self.is_skimmed:
-            return self
-        copy = onnx.ModelProto()
-        copy.CopyFrom(self.proto)
-        for tensor in filter(storage.is_left_in_file, copy.graph.initializer):
-            storage.internalise(tensor, self.folder)
-        return Model(copy, self.folder)
+        return Model(self._holding(storage.is_left_in_file), self.folder) if self.is_skimmed else self
 
     def with_weights(self) -> onnx.ModelProto:
+        return self._holding(storage.is_external)
+
+    def _holding(self, is_wanted: Callable[[onnx.TensorProto], bool]) -> onnx.ModelProto:
         copy = onnx.ModelProto()
         copy.CopyFrom(self.proto)
-        for tensor in filter(storage.is_external, storage.tensors_in(copy)):
+        for tensor in filter(is_wanted, storage.tensors_in(copy)):
             storage.internalise(tensor, self.folder)
         return copy
 

@@ -54,10 +54,12 @@ class ResultJudge:
     def _measured(self, expected: Feed, actual: Feed) -> dict[str, Verdict]:
         """On the feed that gives these results, if it is among ours, and else on one like it."""
         judge, runs = self._gate.judge, self._gate.trials.runs
-        known = [name for name in expected if name in runs[0].expected()]
+        outputs = runs[0].expected()
+        known = [name for name in expected if name in outputs]
         expected, actual = ({name: each[name] for name in known} for each in (expected, actual))
         for trial in runs:
-            if all(judge.verdicts(trial, {name: trial.expected()[name] for name in known}, expected, None).values()):
+            own = trial.expected()
+            if all(judge.verdicts(trial, {name: own[name] for name in known}, expected, None).values()):
                 return judge.verdicts(trial, expected, actual, None)
         return {
             name: judge.unmeasured(name, expected, actual)
