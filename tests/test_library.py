@@ -102,7 +102,7 @@ def test_version_1_of_the_metadata_opens():
     model.metadata_props.add(key="trtmend", value=stored)
     record = Record.read(model)
     assert (record.types["y"]["to"], record.fixed, record.ranges["x"]["max"]) == ("float", {"k": [True]}, [3])
-    model.metadata_props[0].value = '{"version": 3}'
+    model.metadata_props[0].value = '{"version": 99}'
     with pytest.raises(trtmend.UsageError, match="newer"):
         Record.read(model)
 

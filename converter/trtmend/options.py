@@ -36,6 +36,7 @@ class Options:
     precision: str | None = None
     keep_fp32: str | Sequence[str] = ()
     half_io: bool | str | Sequence[str] = False
+    narrow_doubles: bool = False
     rules: Sequence[Any] = ()  # what `trtmend.rule` makes
 
     # Verifying

@@ -168,6 +168,7 @@ class Report:
     findings: list[Finding] = field(default_factory=list)
     changed_types: dict[str, dict[str, str]] = field(default_factory=dict)
     fixed_inputs: dict[str, Any] = field(default_factory=dict)
+    renamed_axes: dict[str, list[str | None]] = field(default_factory=dict)  # by input, with their former names
     relied_on_ranges: dict[str, dict[str, list[int]]] = field(default_factory=dict)
     max_lengths: dict[str, int] = field(default_factory=dict)  # the assumed bounds of sizes computed from data
     data_sizes: int = 0  # how many sizes the engine computes from data

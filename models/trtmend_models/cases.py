@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 from dataclasses import dataclass, field, fields
 from pathlib import Path
@@ -48,6 +49,19 @@ class Case:
             for point in ("min", "opt", "max")
         }
         return [*(f"--{point}-shapes={shapes}" for point, shapes in spelt.items() if shapes), *self.flags]
+
+    @property
+    def profile(self) -> Shapes:
+        """The shapes, with the values of the inputs that hold sizes."""
+        given = [word for flag, word in itertools.pairwise(self.flags) if flag == "--shape-values"]
+        spans = {name: span.split(":") for name, span in (word.split("=") for word in given)}
+        return self.shapes | {
+            name: {
+                point: list(map(int, sizes.split("x")))
+                for point, sizes in zip(("min", "opt", "max"), span, strict=True)
+            }
+            for name, span in spans.items()
+        }
 
 
 def case_names(folder: str) -> list[str]:

@@ -11,11 +11,15 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import onnx
 
 from trtmend.cli import main as trtmend_main
-from trtmend_models.cases import Case
-from trtmend_models.matching import assert_same_outputs, assert_weights_as_asked
+from trtmend.engine.network.evaluation import Program
+from trtmend.engine.network.reading import parse
+from trtmend_models.cases import Case, Feed, input_types
+from trtmend_models.matching import assert_outputs_match, assert_same_outputs, assert_weights_as_asked
+from trtmend_models.running import expected_outputs
 from trtmend_models.stock_build import stock_refusal
 
 MEMORY_LIMIT = 6_000_000 * 1024
@@ -62,12 +66,30 @@ def assert_converts(case: Case, source: Path, folder: Path) -> None:
     rewritten = onnx.load(target)
     assert_same_outputs(case, rewritten)
     assert_weights_as_asked(case, rewritten)
-    refusal = stock_refusal(rewritten, case.shapes)
+    refusal = stock_refusal(rewritten, case.profile)
     assert refusal is None, f"stock TensorRT-RTX refuses the result: {refusal}"
     network = json.loads(report_file.read_text())["network_comparison"]
     # Some node tests have an output that no input changes. It was compared and equal, but shows the gate nothing.
     is_constant = bool(case.expected) and network["message"].startswith("no fault could have shown")
     assert network["status"] == "passed" or is_constant, f"network: {network}"
+    for feed, expected in (
+        zip(case.feeds, expected_outputs(case), strict=True) if case.name.startswith("defaults/") else ()
+    ):
+        assert_outputs_match(case, expected, network_outputs(target, feed))
+
+
+def network_outputs(path: Path, feed: Feed) -> list[np.ndarray]:
+    """On a case's own inputs, which trtmend's comparison does not see."""
+    model = onnx.load(path)
+    dtypes = {name: dtype for name, dtype in input_types(model).items() if name in feed}
+    outputs = Program(parse(path, "rtx"), may_collide=("",)).run({n: feed[n].astype(dtypes[n]) for n in dtypes})
+    return [outputs[info.name] for info in model.graph.output]
+
+
+def assert_called_invalid(case: Case, source: Path, folder: Path) -> None:
+    outcome = run_trtmend("check", source, *case.arguments)
+    assert outcome.code in (0, 3) and "invalid ONNX" in outcome.printed, str(outcome)
+    assert "standard TensorRT" not in outcome.printed, str(outcome)
 
 
 def assert_refused(case: Case, source: Path, folder: Path) -> None:
@@ -91,7 +113,12 @@ def assert_ends_cleanly(case: Case, source: Path, folder: Path) -> None:
         assert outcome.code in (0, 2, 3, 4) and "Traceback" not in outcome.printed, f"{words[0]}: {outcome}"
 
 
-JUDGES = {"refuse": assert_refused, "gate": assert_candidate_is_judged_rightly, "odd": assert_ends_cleanly}
+JUDGES = {
+    "invalid": assert_called_invalid,
+    "refuse": assert_refused,
+    "gate": assert_candidate_is_judged_rightly,
+    "odd": assert_ends_cleanly,
+}
 
 
 def judge(case: Case) -> None:

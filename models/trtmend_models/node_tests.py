@@ -48,6 +48,17 @@ def standard_cases(operators: Collection[str] | None = None) -> list[Case]:
     ]
 
 
+def function_body_cases(operators: Collection[str] | None = None) -> list[Case]:
+    """The same tests with the operator replaced by its function body, as exporters spell it out."""
+    plain = {test.name: operator_of(test.model) for test in _tests(None) if _is_standard(test)}
+    found = []
+    for test in _tests(None):
+        name, is_body, _ = test.name.partition("_expanded")
+        if is_body and name in plain and (operators is None or plain[name] in operators):
+            found.append(_as_case(test, first_constant=0 if plain[name] in ALL_CONSTANT else 1))
+    return found
+
+
 def node_cases() -> list[Case]:
     """The tests of Resize, Upsample, Expand, Mul and If. Only scales, sizes, boxes and shapes are constants."""
     return [

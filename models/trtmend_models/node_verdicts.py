@@ -12,12 +12,9 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import onnx
-from onnx import helper
 
-from trtmend.engine.network.evaluation import Program
-from trtmend.engine.network.reading import parse
 from trtmend_models.cases import Case
-from trtmend_models.judging import assert_converts
+from trtmend_models.judging import assert_converts, network_outputs
 from trtmend_models.matching import assert_outputs_match
 from trtmend_models.node_tests import operator_of
 from trtmend_models.running import expected_outputs, outputs_of
@@ -41,16 +38,8 @@ class Verdict:
     cause: str = ""
 
 
-def network_outputs(case: Case, path: Path) -> list[np.ndarray]:
-    """On the test's own inputs, which trtmend's comparison does not see."""
-    graph, [feed] = onnx.load(path).graph, case.feeds
-    dtypes = {info.name: helper.tensor_dtype_to_np_dtype(info.type.tensor_type.elem_type) for info in graph.input}
-    outputs = Program(parse(path, "rtx"), may_collide=("",)).run({n: feed[n].astype(dtypes[n]) for n in dtypes})
-    return [outputs[info.name] for info in graph.output]
-
-
 def assert_network_is_right(case: Case, path: Path) -> None:
-    assert_outputs_match(case, expected_outputs(case)[0], network_outputs(case, path))
+    assert_outputs_match(case, expected_outputs(case)[0], network_outputs(path, case.feeds[0]))
 
 
 def differs_by_rounding(case: Case, path: Path) -> bool:
@@ -58,7 +47,7 @@ def differs_by_rounding(case: Case, path: Path) -> bool:
     model, [expected] = onnx.load(path), expected_outputs(case)
     if stock_refusal(model, {}) or not all("float" in output.dtype.name for output in expected):
         return False
-    for outputs in (*outputs_of(case, model), network_outputs(case, path)):
+    for outputs in (*outputs_of(case, model), network_outputs(path, case.feeds[0])):
         for wanted, found in zip(expected, outputs, strict=True):
             exact = wanted.astype(np.float64)
             allowed = 2 * float(ml_dtypes.finfo(wanted.dtype).eps) * np.abs(exact[np.isfinite(exact)]).max(initial=0)

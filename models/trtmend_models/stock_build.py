@@ -84,7 +84,9 @@ def _serve() -> None:
             )
         profile, config = builder.create_optimization_profile(), builder.create_builder_config()
         for tensor in map(network.get_input, range(network.num_inputs)):
-            if -1 in tuple(tensor.shape):
+            if tensor.is_shape_tensor and tensor.name in shapes:
+                profile.set_shape_input(tensor.name, **shapes[tensor.name])
+            elif -1 in tuple(tensor.shape):
                 profile.set_shape(tensor.name, **shapes[tensor.name])
         config.add_optimization_profile(profile)
         return "It does not build" if builder.build_serialized_network(network, config) is None else None

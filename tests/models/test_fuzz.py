@@ -10,12 +10,14 @@ from trtmend_models.fuzzing.shrinking import shrink
 from trtmend_models.fuzzing.writer import Writer
 
 SEEDS = 15
+MISREAD = ("extremes", "windows")  # their faults show only in the parsed network
 
 
 @pytest.mark.parametrize("family", families.NAMES)
 def test_no_random_model_is_rewritten_wrongly(family, request):
     seeds = range(SEEDS * request.config.getoption("seeds"))
-    verdicts = {seed: judge(families.sample_of(family, seed), Checks()) for seed in seeds}
+    checks = Checks(network=family in MISREAD)
+    verdicts = {seed: judge(families.sample_of(family, seed), checks) for seed in seeds}
     assert not {seed: verdict.cause for seed, verdict in verdicts.items() if verdict.kind in FAULTS}
     assert any(verdict.kind == EQUAL for verdict in verdicts.values())
 

@@ -75,7 +75,8 @@ def test_uint64_compares_as_unsigned():
 
 @pytest.mark.parametrize("dtype", ["uint8", "uint16", "double"])
 def test_narrow_types_pass_through_a_loop(dtype):
-    assert mended(model(f"{dtype}[4] x", f"{dtype}[4]", loop("next = Mul(h, x)", f"{dtype}[4]"))).findings
+    original = model(f"{dtype}[4] x", f"{dtype}[4]", loop("next = Mul(h, x)", f"{dtype}[4]"))
+    assert mended(original, narrow_doubles=dtype == "double").findings
 
 
 def test_uint8_passes_through_a_scan_and_a_function():

@@ -82,10 +82,11 @@ SPEECH_RANGES = ranges(durations=([1], [2], [4]))
 
 
 def test_a_missing_bound_is_asked_for_and_then_recorded(cli, tmp_path):
-    outcome = cli("convert", speech(), "-o", "out.engine", "--dim", "N=1:2:4")
+    unbuildable = speech("steps = Cast<to=1>(frames) y = Softmax(steps)")
+    outcome = cli("convert", unbuildable, "-o", "out.engine", "--dim", "N=1:2:4")
     assert outcome.code == 2 and "--max-length N" in outcome.err and "'frames'" in outcome.err
     assert not (tmp_path / "out.engine").exists()
-    assert cli("check", speech(), "--dim", "N=1:2:4").code != 0
+    assert cli("check", unbuildable, "--dim", "N=1:2:4").code != 0
     assert cli("rewrite", speech(), "-o", "out.onnx", "--max-length", "framez:9").code == 2
 
     outcome = cli("rewrite", speech(), "-o", "out.onnx", "--dim", "N=1:2:4", "--max-length", "frames:9")

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import trtmend
-from support import parse
+from support import assert_equal_on, ops_of, parse
 from trtmend_models.cases import load_case
 from trtmend_models.running import run, run_each
 from trtmend_models.stock_build import stock_builds
@@ -35,7 +35,43 @@ def test_timestamps_keep_their_difference():
     assert run(rewritten, {"t": [1_700_000_000_030], "t0": [1_700_000_000_000]})[0].tolist() == [30]
 
 
-def test_a_finding_says_that_float_is_not_exact():
-    original = parse("(float[3] x) => (float[3] y) { d = Cast<to=11>(x) s = Sqrt(d) y = Cast<to=1>(s) }")
-    findings = trtmend.rewrite(original, verify=False).findings
-    assert "not exact" in next(finding.action for finding in findings if finding.op == "Sqrt")
+def test_whole_numbers_past_2_to_the_53_are_rounded_as_doubles_are():
+    original = parse("(int64[N] x) => (int64[N] y) { d = Cast<to=11>(x) y = Cast<to=7>(d) }")
+    feed = {
+        "x": np.array([sign * ((1 << bits) + step) for sign in (1, -1) for bits in (53, 54, 60) for step in range(400)])
+    }
+    assert_equal_on(original, trtmend.rewrite(original, verify=False).model, feed)
+
+
+ROTARY = parse("""(float[T] x) => (float[T,4] y) <int64 zero = {0}, int64 one = {1}, double[2] f = {1.0, 0.316227766}> {
+    s = Shape(x) n = Gather(s, zero) p = Range(zero, n, one) d = Cast<to=11>(p) a = Einsum<equation="i,j->ij">(d, f)
+    both = Concat<axis=1>(a, a) c = Cos(both) y = Cast<to=1>(c) }""")
+
+
+def test_tables_of_positions_are_exact_at_any_length():
+    rewritten = trtmend.rewrite(ROTARY, dims={"T": (1, 64, 32768)}, verify=False).model
+    assert_equal_on(ROTARY, rewritten, {"x": np.zeros(32768)})
+    assert "Cos" not in ops_of(rewritten)
+
+
+def test_a_table_of_positions_with_no_range_asks_for_one():
+    assert "shape ranges" in trtmend.check(ROTARY, verify=False).error
+
+
+DIFFERENCE = parse("(double[3] a, double[3] b) => (double[3] y) { d = Sub(a, b) y = Exp(d) }")
+
+
+def test_a_difference_of_doubles_is_refused_where_it_happens():
+    [blocker] = trtmend.check(DIFFERENCE, verify=False).blockers
+    assert (blocker.op, blocker.code) == ("Sub", "inexact-double")
+    assert "--val-range" in blocker.action and "--narrow-doubles" in blocker.action
+
+
+@pytest.mark.parametrize(("span", "is_enough"), [((-4, 4), True), ((1.7e9, 1.8e9), False)])
+def test_a_stated_range_decides_whether_float32_is_enough(span, is_enough):
+    assert trtmend.check(DIFFERENCE, value_ranges={"": span}, verify=False).ok == is_enough
+
+
+def test_an_accepted_loss_passes_the_gate(cli):
+    outcome = cli("convert", load_case("defaults/int-double-hour").model, "-o", "out.engine", "--narrow-doubles")
+    assert outcome.code == 0 and "as --narrow-doubles allows" in outcome.out, outcome

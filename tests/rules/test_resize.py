@@ -32,7 +32,8 @@ def test_nearest_picks_the_pixel_of_onnxruntime_at_every_length(scale, mapping, 
 )
 def test_types_that_onnxruntime_cannot_resize(dtype, mode):
     original = resize(f'mode="{mode}"', "float[4] s = {1, 1, 1.7, 0.6}", f"{dtype}[1,1,H,W]")
-    assert mended(original, dims={"H": (2, 10, 20), "W": (2, 7, 20)}).findings
+    stated = {"x": (-2, 2)} if dtype == "double" else {}
+    assert mended(original, dims={"H": (2, 10, 20), "W": (2, 7, 20)}, value_ranges=stated).findings
 
 
 def test_a_bool_mask_is_not_interpolated():

@@ -264,12 +264,14 @@ def test_a_loss_in_double_is_a_refusal_that_a_value_range_lifts():
     assert trtmend.rewrite(elapsed, value_ranges={"": (0, 10)}).onnx_comparison.status == "passed"
 
 
-def test_a_tie_in_double_is_no_loss_but_the_order_of_timestamps_is():
-    floored = parse("(double[100] x) => (double[100] y) { y = Floor(x) }")
-    assert trtmend.rewrite(floored, inputs={"x": [3 - 1e-9, *np.arange(99) + 0.5]}).onnx_comparison.status == "passed"
-    later = parse("(double[1] t, double[1] t0) => (bool[1] y) { y = Greater(t, t0) }")
-    with pytest.raises(trtmend.ConversionError, match="float32"):
-        trtmend.rewrite(later, inputs={"t": [1_700_000_030], "t0": [1_700_000_000]})
+def test_a_loss_of_doubles_passes_only_where_it_is_accepted():
+    later, feed = (
+        parse("(double[1] t, double[1] t0) => (bool[1] y) { y = Greater(t, t0) }"),
+        {"t": [1_700_000_030], "t0": [1_700_000_000]},
+    )
+    narrowed = trtmend.rewrite(later, inputs=feed, narrow_doubles=True).model
+    assert trtmend.compare(later, narrowed, inputs=feed, narrow_doubles=True)
+    assert not trtmend.compare(later, narrowed, inputs=feed)
 
 
 LOSSY = """(float[N,50] x) => (float[N,50] y) <float step = {0.02}, int8 zero = {0}> { @ }"""

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from trtmend.analysis.infer import Inference
-from trtmend.analysis.interface import describe_inputs
+from trtmend.analysis.namesakes import describe_inputs_apart
 from trtmend.model.cloning import Clone
 from trtmend.model.exporter import Cover, Export
 from trtmend.model.files import Model
@@ -27,7 +27,7 @@ class Analysed:
     def of(cls: type[Self], other: Source | Analysed) -> Self:
         """The same model in a graph of its own, of which only the inputs are described yet."""
         graph = other.graph() if isinstance(other, Source) else Clone(other.graph, facts=False).graph
-        describe_inputs(graph)
+        describe_inputs_apart(graph, other.cover.opset)
         return cls(graph, other.cover, lambda: other.model)
 
     def analyse(self: Self, shapes_from: Analysed | None = None) -> Self:

@@ -163,8 +163,8 @@ class Extents:
             return Extent(0, node.inputs[0].shape[node.attrs.get("axis", -1 if node.op == "TopK" else 0)])
         if node.op in _PICK_ELEMENTS or (node.op == "TopK" and tensor is node.outputs[0]):
             return self.of(node.inputs[0])
-        if node.op == "Concat":
-            return _hull([self.of(part) for part in node.inputs])
+        if node.op in ("Concat", "Range"):
+            return _hull([self.of(part) for part in node.inputs[: 2 if node.op == "Range" else None]])
         if node.op == "Where":
             return _hull(self._operands(node, position)[1:])
         if node.op in ("Min", "Max"):

@@ -28,6 +28,7 @@ from trtmend.model.marks import STATED_FACTS
 
 # For operators outside the standard: the type and shape of each result. A shape may be None.
 _OTHER_DOMAINS = microsoft.RESULTS | quantised.RESULTS
+_ONNX_ERRORS = (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError, RuntimeError)
 
 
 class Inference:
@@ -107,27 +108,10 @@ class Inference:
             raise UsageError(f"{culprit} lacks the attribute '{name}'")
 
     def _ask_onnx(self, node: Node) -> None:
-        schema = find_schema(node.op, node.opset)
-        given = {f"in{position}": tensor for position, tensor in enumerate(node.inputs) if tensor.name}
-        if schema is None or any(tensor.dtype == types.UNKNOWN for tensor in given.values()):
-            return
         tokens: dict[Dim, str] = {}
-        proto = onnx.NodeProto(
-            op_type=node.op,
-            input=[f"in{position}" if tensor.name else "" for position, tensor in enumerate(node.inputs)],
-            output=[f"out{position}" if tensor.name else "" for position, tensor in enumerate(node.outputs)],
-            attribute=[attribute_of(node, key) for key in node.attrs],
-        )
-        small = {n: t.constant for n, t in given.items() if math.prod(t.static_shape or ()) <= 64 and t.is_constant}
         try:
-            found = onnx.shape_inference.infer_node_outputs(
-                schema,
-                proto,
-                {name: _type_proto(tensor, tokens) for name, tensor in given.items()},
-                {name: numpy_helper.from_array(array) for name, array in small.items() if array is not None},
-                opset_imports=[helper.make_opsetid("", node.opset)],
-            )
-        except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError, RuntimeError):
+            found = _inferred_by_onnx(node, tokens)
+        except _ONNX_ERRORS:
             return
         known = {token: dim for dim, token in tokens.items()}
         kind: dims.SymbolKind = (
@@ -169,6 +153,36 @@ class Inference:
             if shape is not None:
                 axis = (node.attrs.get("scan_output_axes") or [0] * len(stacked))[position] % (len(shape) + 1)
                 tensor.shape = (*shape[:axis], trips, *shape[axis:])
+
+
+def objection_of_onnx(node: Node) -> str:
+    """What ONNX's own inference finds wrong with the node, if anything."""
+    try:
+        _inferred_by_onnx(node, {})
+    except _ONNX_ERRORS as error:
+        return str(error)
+    return ""
+
+
+def _inferred_by_onnx(node: Node, tokens: dict[Dim, str]) -> dict[str, onnx.TypeProto]:
+    schema = find_schema(node.op, node.opset)
+    given = {f"in{position}": tensor for position, tensor in enumerate(node.inputs) if tensor.name}
+    if schema is None or node.bodies or any(tensor.dtype == types.UNKNOWN for tensor in given.values()):
+        return {}
+    proto = onnx.NodeProto(
+        op_type=node.op,
+        input=[f"in{position}" if tensor.name else "" for position, tensor in enumerate(node.inputs)],
+        output=[f"out{position}" if tensor.name else "" for position, tensor in enumerate(node.outputs)],
+        attribute=[attribute_of(node, key) for key in node.attrs],
+    )
+    small = {n: t.constant for n, t in given.items() if math.prod(t.static_shape or ()) <= 64 and t.is_constant}
+    return onnx.shape_inference.infer_node_outputs(
+        schema,
+        proto,
+        {name: _type_proto(tensor, tokens) for name, tensor in given.items()},
+        {name: numpy_helper.from_array(array) for name, array in small.items() if array is not None},
+        opset_imports=[helper.make_opsetid("", node.opset)],
+    )
 
 
 def _enter_scanned(node: Node, count: int) -> Dim:

@@ -14,7 +14,7 @@ from trtmend.model.dims import Dim, Expr
 from trtmend.model.graph import Graph, Tensor
 from trtmend.model.storage import Stored
 
-_PLACEHOLDER_NAMES = ("", "?", "-1", "None")
+PLACEHOLDER_NAMES = ("", "?", "-1", "None")
 
 
 def fed_inputs(graph: Graph) -> list[Tensor]:
@@ -29,7 +29,7 @@ def describe_inputs(graph: Graph) -> None:
     def size(tensor: Tensor, axis: int, dim: onnx.TensorShapeProto.Dimension) -> Dim:
         if dim.HasField("dim_value") and dim.dim_value >= 0:
             return dim.dim_value
-        if dim.dim_param in _PLACEHOLDER_NAMES:
+        if dim.dim_param in PLACEHOLDER_NAMES:
             return dims.unknown("input", f"{tensor.name}[{axis}]")
         return named.setdefault(dim.dim_param, dims.unknown("input", dim.dim_param))
 

@@ -7,6 +7,7 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -79,7 +80,7 @@ def _resolve(graph: Graph, options: Options, record: Record) -> Profile:
         else:
             _bind(tensor, triple, spans)
     named = {str(dim): dim for tensor in graph.inputs for dim in tensor.shape or () if isinstance(dim, Expr)}
-    for name, span in options.dims.items():
+    for name, span in (_for_renamed_axes(graph, options, record) | dict(options.dims)).items():
         if name not in named:
             raise UsageError(
                 f"--dim names '{name}', which is no input dimension; they are: {', '.join(named) or 'none'}"
@@ -108,6 +109,16 @@ def _resolve(graph: Graph, options: Options, record: Record) -> Profile:
                 for index, point in enumerate(POINTS)
             }
     return profile
+
+
+def _for_renamed_axes(graph: Graph, options: Options, record: Record) -> dict[str, Any]:
+    """What --dim says of a name holds for every axis that had it."""
+    return {
+        str(dim): options.dims[former]
+        for tensor in graph.inputs
+        for dim, former in zip(tensor.shape or (), record.renamed.get(tensor.name, tensor.former_names), strict=False)
+        if former and former in options.dims
+    }
 
 
 def _triples(options: Options) -> dict[str, Triple]:

@@ -8,11 +8,14 @@ from typing import Annotated, Any
 
 import typer
 
-from trtmend.cli import engines, profiles
+from trtmend.cli import engines, profiles, trtexec
 from trtmend.cli import flags as groups
 from trtmend.cli.help import GroupedHelp
 from trtmend.cli.stopping import stopping_cleanly
+from trtmend.cli.streams import forgiving_streams
 from trtmend.cli.values import complete_half_io, repeat_flags
+from trtmend.errors import UsageError
+from trtmend.report.words import printable
 from trtmend.version import VERSION
 
 app = typer.Typer(
@@ -123,11 +126,20 @@ def bench(
 
 app.command()(engines.run)
 app.command()(engines.doctor)
+VERBS = [command.callback.__name__ for command in app.registered_commands if command.callback]
 
 
 def main(arguments: list[str] | None = None) -> None:
     words = sys.argv[1:] if arguments is None else arguments
     shape_flags = {spelling: flag.name for flag in groups.SHAPES for spelling in flag.default.param_decls}
     del shape_flags["--max-length"]
-    with stopping_cleanly():
-        app(profiles.pack(repeat_flags(complete_half_io(words)), shape_flags), prog_name="trtmend", obj=words)
+    with forgiving_streams(), stopping_cleanly():
+        try:
+            line = trtexec.translated(words, VERBS)
+        except UsageError as error:
+            typer.echo(f"error: {printable(str(error))}", err=True)
+            raise SystemExit(error.exit_code) from None
+        for note in line.notes:
+            typer.echo(note, err=True)
+        packed = profiles.pack(repeat_flags(complete_half_io(line.words)), shape_flags)
+        app(packed, prog_name="trtmend", obj=line.words)

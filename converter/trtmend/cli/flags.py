@@ -55,6 +55,7 @@ REWRITING = _group(
     "Rewriting",
     ("--set", Repeated, "NAME=VALUE", "Fix an input to a constant and remove it."),
     ("--split-on", str | None, "NAME", "One result for each value of a flag; NAME=V1,V2 for an integer."),
+    ("--narrow-doubles", bool, "", "Accept float32 in place of double, also where that is not shown to be enough."),
     ("--plugins", str | None, "none|auto|all|NAME,…", "Which patterns become plugin nodes. Default: none."),
 )
 PRECISION = _group(
@@ -116,7 +117,7 @@ REPORTS = _group(
 
 _AS_GIVEN = (
     "split_on", "plugins", "inputs", "seed", "save_failing", "require_gpu", "backend", "optimization_level",
-    "timing_cache", "tf32", "save_repro", "save_onnx", "network", "save_inputs", "save_outputs",
+    "timing_cache", "tf32", "save_repro", "save_onnx", "network", "save_inputs", "save_outputs", "narrow_doubles",
 )  # fmt: skip
 
 

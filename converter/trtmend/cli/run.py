@@ -20,7 +20,7 @@ import trtmend
 from trtmend.cli.flags import to_options
 from trtmend.errors import ConversionError, TrtmendError, UsageError
 from trtmend.report import report_paths, terminal, write_reports
-from trtmend.report.words import printable
+from trtmend.report.words import printable, without_reason
 from trtmend.results import NOT_RUN, Report
 
 _SLOW_SECONDS = 3  # without a terminal, only a step that lasts this long is logged
@@ -45,14 +45,14 @@ def run(verb: str, paths: list[Path | None], flags: dict[str, Any], options: dic
         report = _bare(verb, paths, _unforeseen(fault), ConversionError.exit_code)
     _add_replay_commands(report, words)
 
-    if report.ok or _has_content(report):
-        terminal.show(report, Console(soft_wrap=True), flags["verbose"])
     try:
         write_reports(report, reports)
     except UsageError as error:
         report.error, report.exit_code = str(error), report.exit_code or error.exit_code
+    if report.ok or _has_content(report):
+        terminal.show(report, Console(soft_wrap=True), flags["verbose"])
     if report.error:
-        errors.print(Text.assemble(("error: ", "bold red"), printable(report.error)))
+        errors.print(Text.assemble(("error: ", "bold red"), printable(without_reason(report.error))))
     return report.exit_code
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -10,6 +11,8 @@ from trtmend.engine.drivers import driver_of
 from trtmend.engine.jobs import BuildJob, BuildResult, model_name, type_name
 from trtmend.errors import UnavailableError, UsageError
 from trtmend.results import Binding
+
+_CACHE_MARK_BYTES = 4
 
 
 def build(job: BuildJob) -> BuildResult:
@@ -85,9 +88,7 @@ def _configure(trt: ModuleType, builder: Any, job: BuildJob) -> Any:
     if job.optimization_level is not None:
         config.builder_optimization_level = job.optimization_level
     if job.timing_cache:
-        cache = config.create_timing_cache(job.timing_cache.read_bytes() if job.timing_cache.exists() else b"")
-        if cache is None or not config.set_timing_cache(cache, ignore_mismatch=False):
-            raise UsageError(f"'{job.timing_cache}' is not a timing cache of this TensorRT and GPU")
+        _use_timing_cache(config, job.timing_cache)
     if job.target_gpus:
         config.num_compute_capabilities = len(job.target_gpus)
     for index, target in enumerate(job.target_gpus):
@@ -95,3 +96,12 @@ def _configure(trt: ModuleType, builder: Any, job: BuildJob) -> Any:
         if capability is None or not config.set_compute_capability(capability, index):
             raise UnavailableError(f"{job.backend.title} {trt.__version__} cannot build for the target GPU '{target}'")
     return config
+
+
+def _use_timing_cache(config: Any, path: Path) -> None:
+    """TensorRT takes any other file for an empty cache, which would then be saved over it."""
+    content = path.read_bytes() if path.exists() else b""
+    mark = bytes(config.create_timing_cache(b"").serialize())[:_CACHE_MARK_BYTES]
+    cache = config.create_timing_cache(content) if content.startswith(mark) or not content else None
+    if cache is None or not config.set_timing_cache(cache, ignore_mismatch=False):
+        raise UsageError(f"'{path}' is not a timing cache of this TensorRT and GPU: name a new file, or delete it")

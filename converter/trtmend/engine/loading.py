@@ -122,8 +122,10 @@ def _from_manifest(path: Path) -> EngineFiles:
         if manifest["version"] > _MANIFEST_VERSION:
             raise UsageError(f"'{path}' was written by a newer trtmend: upgrade to read it")
         files = {variant["value"]: path.parent / variant["file"] for variant in manifest["variants"]}
+        if not isinstance(manifest["input"], str) or any("\0" in str(file) for file in files.values()):
+            raise ValueError
         source = EngineFiles(dict(files), manifest["input"])
-    except (ValueError, KeyError, TypeError):
+    except (ValueError, KeyError, TypeError, RecursionError):
         raise UsageError(f"'{path}' is not a manifest of --split-on") from None
     if any(file.suffix.lower().startswith(".onnx") for file in files.values()):
         raise UsageError(f"'{path}' lists ONNX models: `trtmend convert --split-on` makes engines")

@@ -9,6 +9,7 @@ from trtmend.legality import (
     data_sizes,
     defaults,
     domains,
+    invalid,
     misread,
     operators,
     opsets,
@@ -24,6 +25,7 @@ from trtmend.model.marks import BRIDGE
 
 _OF_ANY_DOMAIN = (domains, transformers, quantised)
 _OF_THE_STANDARD = (
+    invalid,
     resize,
     conditionals,
     control_flow,

@@ -2,34 +2,61 @@
 
 from __future__ import annotations
 
+import functools
+import math
+
 import numpy as np
 
 from trtmend.analysis.coordinates import NumpyArithmetic, nearest_index, source_coordinates
-from trtmend.analysis.resize import Form
+from trtmend.analysis.ranges import Ranges
+from trtmend.analysis.resize import Axis, Form
+from trtmend.model import dims
 
-MAX_CHECKED_LENGTH = 1 << 20
+MAX_CHECKED_PIXELS = 1 << 24
+MAX_CHECKED_SHAPES = 1 << 16
+_LONG = 1 << 14  # stands for every length where the factor is fixed, since the picks then repeat
 
 
-def picks_same_pixels(form: Form, rounding: str) -> bool:
-    """Decided for the axes of fixed length; a dynamic one is taken to agree."""
+def picks_same_pixels(form: Form, rounding: str, ranges: Ranges) -> bool:
+    """True only if that is shown for every length that each axis can have."""
     for axis in form.changed:
-        length, resized = axis.length, axis.resized
-        if (
-            isinstance(length, int)
-            and isinstance(resized, int)
-            and min(length, resized) > 0
-            and resized < MAX_CHECKED_LENGTH
-        ):
-            scale = np.float32(axis.scale or np.float32(resized) / np.float32(length))
-            positions = np.arange(resized, dtype=np.float32)
-            x = source_coordinates(
-                NumpyArithmetic, form.mapping, positions, scale, np.float32(length), np.float32(resized)
-            )
-            picked = nearest_index(NumpyArithmetic, form.rounding, x, scale)
-            documented = _documented(form.mapping, rounding, length, resized)
-            if not np.array_equal(np.clip(picked, 0, length - 1), np.clip(documented, 0, length - 1)):
-                return False
+        pairs = _pairs_of_lengths(form, axis, ranges)
+        if pairs is None or sum(resized for _, resized in pairs) > MAX_CHECKED_PIXELS:
+            return False
+        if not all(_agree(form.mapping, form.rounding, rounding, axis.scale, *pair) for pair in pairs):
+            return False
     return True
+
+
+def _pairs_of_lengths(form: Form, axis: Axis, ranges: Ranges) -> set[tuple[int, int]] | None:
+    length, resized = axis.length, axis.resized
+    if isinstance(length, int) and isinstance(resized, int):
+        return {(length, resized)}
+    if not form.sizes and axis.scale is None:
+        return None
+    if form.mapping != "align_corners":
+        ratio = axis.scale or next((float(factor) for factor in range(1, 65) if resized == length * factor), None)
+        if ratio and _agree(form.mapping, form.rounding, form.rounding, ratio, _LONG, int(_LONG * ratio)):
+            return {(1, int(ratio)), (_LONG, int(_LONG * ratio))}
+    symbols = list(dims.symbols(length) | dims.symbols(resized))
+    spans = [span for symbol in symbols if (span := ranges.span(symbol))]
+    if len(spans) < len(symbols) or math.prod(map(len, spans)) > MAX_CHECKED_SHAPES:
+        return None
+    sizes = dict(zip(symbols, np.meshgrid(*map(np.array, spans)), strict=True))
+    lengths = np.broadcast_arrays(*(dims.evaluate(dim, sizes) for dim in (length, resized)))
+    return set(zip(*(each.ravel().tolist() for each in lengths), strict=True))
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def _agree(mapping: str, own_rounding: str, rounding: str, factor: float | None, length: int, resized: int) -> bool:
+    if min(length, resized) <= 0:
+        return True
+    scale = np.float32(factor or np.float32(resized) / np.float32(length))
+    positions = np.arange(resized, dtype=np.float32)
+    x = source_coordinates(NumpyArithmetic, mapping, positions, scale, np.float32(length), np.float32(resized))
+    picked = nearest_index(NumpyArithmetic, own_rounding, x, scale)
+    documented = _documented(mapping, "floor" if rounding == "legacy" else rounding, length, resized)
+    return np.array_equal(np.clip(picked, 0, length - 1), np.clip(documented, 0, length - 1))
 
 
 def _documented(mapping: str, rounding: str, length: int, resized: int) -> np.ndarray:

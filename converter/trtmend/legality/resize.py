@@ -61,19 +61,17 @@ def problems(node: Node, context: Context) -> Iterator[Problem]:
     elif (
         form.mode == "nearest"
         and form.mapping in NATIVE_MAPPINGS
-        and not picks_same_pixels(form, _parsed_rounding(form))
+        and not picks_same_pixels(form, form.rounding, context.ranges)
     ):
-        yield Problem(RESIZE_TIES, "TensorRT's formula picks another nearest pixel than ONNX Runtime", miscomputes=True)
+        yield Problem(
+            RESIZE_TIES, "TensorRT's formula may pick another nearest pixel than ONNX Runtime", miscomputes=True
+        )
     if follows_if(node, form):
         yield Problem(
             RESIZE_AFTER_IF, "TensorRT fails on, or miscomputes, a dynamic Resize after an If", miscomputes=True
         )
     if context.cautious:
         yield Problem(RESIZE_SUSPECT, "the build failed, and this Resize may be the reason")
-
-
-def _parsed_rounding(form: Form) -> str:
-    return "floor" if form.rounding == "legacy" else form.rounding
 
 
 def _axis_problems(node: Node, form: Form, context: Context) -> Iterator[Problem]:

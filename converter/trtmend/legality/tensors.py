@@ -3,22 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from trtmend.analysis.traits import Trait, has
 from trtmend.legality.problem import Code, Context, Problem
 from trtmend.model import types
 from trtmend.model.graph import Node, Tensor
-from trtmend.model.marks import BRIDGE
+from trtmend.model.marks import BRIDGE, Mark
 from trtmend.targets.forms import MAX_RANK, UINT8_TO_ANY_TYPE
 
 DOUBLE = Code("double")
+INEXACT_DOUBLE = Code("inexact-double")
 NARROW_TYPE = Code("narrow-type")
 HIGH_RANK = Code("high-rank")
 INT8_OPERAND = Code("int8-operand")
 FLOAT8_CAST = Code("float8-cast")
 
 FLOAT8 = frozenset(map(types.from_name, ("float8e4m3fn", "float8e4m3fnuz", "float8e5m2", "float8e5m2fnuz")))
-_DOUBLE_ADVICE = "Compute it in integers or in float in the model."
+_DOUBLE_ADVICE = "Compute it in integers or in float in the model, or accept the loss with --narrow-doubles."
+
+
+@dataclass(frozen=True)
+class Inexact(Mark):
+    """On what was a double, and is float32 now."""
+
+    missing: str  # what might show that float32 is enough
 
 
 def problems(node: Node, context: Context) -> Iterator[Problem]:
@@ -32,14 +41,17 @@ def problems(node: Node, context: Context) -> Iterator[Problem]:
     tensors = [*node.inputs, *node.outputs]
     for body in node.bodies.values():
         tensors += [t for t in body.captures() if not t.is_constant and not (t.producer and BRIDGE in t.producer.marks)]
-    for tensor in tensors:
-        if tensor.dtype in types.CARRIERS and not _is_allowed(node, tensor, context):
-            if tensor.dtype == types.DOUBLE:
-                yield Problem(DOUBLE, "TensorRT has no double, and computes in float without saying so", _DOUBLE_ADVICE)
-            else:
-                cause = f"TensorRT cannot compute in {types.name(tensor.dtype)} inside a network"
-                yield Problem(NARROW_TYPE, cause, "Cast to int32, int64 or float before this operator.")
-            break
+    lacking = {t.dtype for t in tensors if t.dtype in types.CARRIERS and not _is_allowed(node, t, context)}
+    if types.DOUBLE in lacking:
+        yield Problem(DOUBLE, "TensorRT has no double, and computes in float32", _DOUBLE_ADVICE, miscomputes=True)
+    if integers := lacking - {types.DOUBLE}:
+        cause = f"TensorRT cannot compute in {types.name(min(integers))} inside a network"
+        yield Problem(NARROW_TYPE, cause, "Cast to int32, int64 or float before this operator.")
+    for mark in node.marks:
+        if isinstance(mark, Inexact):
+            cause = "TensorRT has no double, and from here on float32 may not be enough"
+            shown = f"Give {mark.missing}, which may show that it is. " if mark.missing else ""
+            yield Problem(INEXACT_DOUBLE, cause, shown + _DOUBLE_ADVICE, miscomputes=True)
     rank = max((tensor.rank or 0 for tensor in tensors), default=0)
     if rank > MAX_RANK:
         yield Problem(HIGH_RANK, f"a tensor has rank {rank}, above TensorRT's {MAX_RANK}", "Merge axes in the model.")

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
 
+from trtmend.analysis.values import integers
 from trtmend.legality.problem import MISSING_OPERATOR, Code, Context, Problem
 from trtmend.model import types
 from trtmend.model.graph import Node, Tensor
@@ -100,28 +102,39 @@ def _attention_misreading(node: Node) -> str:
     return ""
 
 
+def hiding_level(dtype: int) -> float:
+    """A mask at or below this hides its key. ONNX Runtime, which has no kernel for bfloat16, takes the lowest float."""
+    return float(np.finfo(types.to_numpy(dtype)).min) if dtype in (types.FLOAT, types.FLOAT16) else -math.inf
+
+
 def keeps_a_key_in_each_row(mask: Tensor) -> bool:
     if (array := mask.constant) is not None:
-        return bool(np.atleast_1d(array if mask.dtype == types.BOOL else array > -np.inf).any(-1).all())
+        return bool(
+            np.atleast_1d(array if mask.dtype == types.BOOL else array > hiding_level(mask.dtype)).any(-1).all()
+        )
     choice = mask.producer
     if choice is None or choice.kind != "Where" or mask.dtype == types.BOOL:
         return False
     condition, chosen, otherwise = choice.inputs
-    return _is_finite(otherwise) and (_is_finite(chosen) or _tests_rows_of(condition, chosen))
+    return _hides_none(chosen) and (_hides_none(otherwise) or _finds_hidden_rows(condition, otherwise))
 
 
-def _is_finite(tensor: Tensor) -> bool:
-    return tensor.constant is not None and bool(np.isfinite(tensor.constant).all())
+def _hides_none(tensor: Tensor) -> bool:
+    return tensor.constant is not None and bool(np.all(tensor.constant > hiding_level(tensor.dtype)))
 
 
-def _tests_rows_of(condition: Tensor, mask: Tensor) -> bool:
-    """Whether the condition is `ReduceMax(mask, -1) > …`, as a model that has been repaired holds it."""
+def _finds_hidden_rows(condition: Tensor, mask: Tensor) -> bool:
+    """Whether the condition is `ReduceMax(mask, -1) <= the hiding level`, or the mask has that maximum taken off."""
     test = condition.producer
-    peak = test.inputs[0].producer if test and test.kind == "Greater" else None
-    if peak is None or peak.kind != "ReduceMax" or peak.inputs[0] is not mask or not peak.attrs.get("keepdims", 1):
+    peak = test.inputs[0].producer if test and test.kind == "LessOrEqual" else None
+    if test is None or peak is None or peak.kind != "ReduceMax" or not peak.attrs.get("keepdims", 1):
         return False
-    axes = peak.input(1)
-    return axes is not None and axes.constant is not None and axes.constant.tolist() == [-1]
+    if integers(peak, 1, "axes") != [-1] or (level := test.inputs[1].constant) is None:
+        return False
+    is_shifted = mask.producer is not None and mask.producer.kind == "Sub"
+    if is_shifted and list(mask.inputs[0].inputs) == [peak.inputs[0], peak.outputs[0]]:
+        return True
+    return peak.inputs[0] is mask and bool(np.all(level >= hiding_level(mask.dtype)))
 
 
 def _tensor_scatter(node: Node, context: Context) -> Iterator[Problem]:

@@ -31,6 +31,7 @@ class Tensor(gs.Variable):
     elements: np.ndarray | None = None  # of a small integer tensor, as symbolic sizes
     sources: frozenset[Tensor] = frozenset()  # the model inputs whose values, not just shapes, reach it
     declared: onnx.ValueInfoProto | None = None
+    former_names: Sequence[str | None] = ()  # of the axes of an input that were given names of their own
     is_input = False
     is_sequence = False
 

@@ -18,7 +18,7 @@ from trtmend.pipeline import attempts
 from trtmend.pipeline.bindings import bindings_of, interface_difference
 from trtmend.pipeline.diagnosis import diagnose, failure_text, nodes_named
 from trtmend.pipeline.draft import Draft
-from trtmend.pipeline.repairing import repair
+from trtmend.pipeline.repairing import lowered, repair
 from trtmend.results import FAILED, PASSED, Step
 from trtmend.targets import Target
 from trtmend.targets.machines import PLUGIN_KERNELS
@@ -31,6 +31,12 @@ def build(draft: Draft) -> Draft:
     job.options.progress(f"Building with {job.backend.title}")
     gpu = None if job.options.target_gpus else driver_of(job.backend).gpu_left_out()
     return _for_this_gpu(draft, gpu) if gpu else _built(draft)
+
+
+def accepted_as_it_is(draft: Draft) -> Draft | None:
+    """One attempt, and no search for a cause."""
+    result = attempts.attempt(draft)
+    return accepted if result.built and (accepted := _accepted(draft, result)).build.status == PASSED else None
 
 
 def _for_this_gpu(draft: Draft, gpu: Gpu) -> Draft:
@@ -114,6 +120,8 @@ def _accepted(draft: Draft, result: BuildResult) -> Draft:
     job = draft.job
     if result.built and draft.blockers:
         draft = _overruled(draft)
+        if job.options.precision:  # which the blockers kept from being lowered
+            return _built(lowered(draft))
     if result.unranged_inputs and not draft.blockers:
         name = result.unranged_inputs[0]
         message = f"the values of input '{name}' set sizes, so give their range: --shape-values {name}=MIN:OPT:MAX"
@@ -139,9 +147,7 @@ def _accepted(draft: Draft, result: BuildResult) -> Draft:
 
 
 def _overruled(draft: Draft) -> Draft:
-    """What TensorRT builds is no blocker, unless the blockers kept the precision from being lowered."""
-    if draft.job.options.precision:
-        return draft
+    """What TensorRT builds is no blocker."""
     action = "left as it is: this TensorRT builds it after all"
     findings = [replace(f, status="kept", action=action) if f.status == "blocked" else f for f in draft.findings]
     return replace(draft, findings=findings)

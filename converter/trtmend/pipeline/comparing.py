@@ -12,9 +12,8 @@ from trtmend.analysis.analysed import Analysed
 from trtmend.engine import backends, child, running
 from trtmend.engine.loading import EngineFiles
 from trtmend.errors import MismatchError, UnavailableError, UsageError
-from trtmend.legality.problem import Problem
-from trtmend.legality.tensors import DOUBLE
-from trtmend.model import files, types
+from trtmend.legality import invalid
+from trtmend.model import files
 from trtmend.model.files import Model
 from trtmend.model.record import Record
 from trtmend.model.source import Source
@@ -24,7 +23,6 @@ from trtmend.pipeline.job import Job
 from trtmend.pipeline.mend import impossible_range
 from trtmend.pipeline.outcome import Outcome
 from trtmend.results import FAILED, NOT_RUN, NOTHING_REWRITTEN, PASSED, REWRITTEN_MODEL, Comparison, Finding
-from trtmend.rewriting.journal import finding
 from trtmend.rules.precision import simulated
 from trtmend.targets import Target
 from trtmend.verify.gate import Gate
@@ -39,15 +37,14 @@ def compare_result(draft: Draft, why_not_run: str | None) -> Iterator[Outcome]:
     job.options.progress("Loading the original")
     is_same = _is_same_graph(job.original, draft.model)
     gate = draft.gate or Gate(job.source, None if is_same else draft.content, draft.record, job.options, job.scratch)
-    if gate.trials.impossible:
+    if gate.trials.impossible and not any(found.code in invalid.CODES for found in draft.findings):
         yield Outcome.of(draft.finding([_impossible_range(gate, draft)]))
         return
 
-    comparison = Comparison(message=NOTHING_REWRITTEN) if is_same else _compare_models(gate, draft)
+    comparison = Comparison(message=NOTHING_REWRITTEN)
+    if not is_same:
+        gate, comparison = _compare_accepting_losses(gate, draft)
     if comparison.status == FAILED:
-        if blocker := _loss_of_doubles(gate):
-            yield Outcome.of(draft.finding([blocker]))
-            return
         skipped = Comparison(message="the rewritten model already differs")
         outcome = replace(outcome, network_comparison=skipped, engine_comparison=replace(skipped))
     yield (outcome := replace(outcome, onnx_comparison=comparison))
@@ -102,7 +99,7 @@ def _model_outcome(job: Job, candidate: Model) -> Outcome:
         network = _compare_network(job, gate, draft.content)
     if record.precision:
         draft.content.analyse()
-    comparison = _compare_models(gate, draft)
+    gate, comparison = _compare_accepting_losses(gate, draft)
     gate.save_results()
     if _is_same_graph(job.original, candidate):
         comparison.notes.append("The candidate has the very graph of the original, so their agreement shows no more.")
@@ -122,23 +119,19 @@ def _is_same_graph(original: Model, other: Model) -> bool:
     )
 
 
-def _loss_of_doubles(gate: Gate) -> Finding | None:
-    """No rule is at fault where the original itself cannot bear float32."""
-    comparison = gate.loss_of_doubles()
-    if comparison is None:
-        return None
-    nodes = [
-        node
-        for node in gate.subject.graph.walk()
-        if any(t.dtype == types.DOUBLE for t in (*node.inputs, *node.outputs))
-    ]
-    first = comparison.divergence.node if comparison.divergence else None
-    node = next((node for node in nodes if node.origin.name == first), nodes[0])
-    cause = f"TensorRT computes double in float32, and that is not enough here: {_differences(comparison)}"
-    advice = (
-        "If your values are smaller, give their range with --val-range; else subtract their offset before the model."
+def _compare_accepting_losses(gate: Gate, draft: Draft) -> tuple[Gate, Comparison]:
+    """With --narrow-doubles, the original in float32 is a reference too. Gives the gate that had the last word."""
+    comparison = _compare_models(gate, draft)
+    if comparison.status == PASSED or not draft.job.options.narrow_doubles:
+        return gate, comparison
+    narrowed = gate.in_float32(draft.content)
+    if narrowed is None:
+        return gate, comparison
+    second = _compare_models(narrowed, draft)
+    second.notes.append(
+        f"The reference rounds its doubles, as --narrow-doubles allows. Unrounded: {_differences(comparison)}"
     )
-    return finding(node, Problem(DOUBLE, cause, miscomputes=True), "blocked", advice)
+    return narrowed, second
 
 
 def _impossible_range(gate: Gate, draft: Draft) -> Finding:

@@ -6,7 +6,8 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from trtmend.analysis.analysed import Analysed
-from trtmend.analysis.interface import describe_inputs, fed_inputs, fix_inputs
+from trtmend.analysis.interface import fed_inputs, fix_inputs
+from trtmend.analysis.namesakes import describe_inputs_apart
 from trtmend.analysis.profiles import Profile, resolve_profile
 from trtmend.analysis.ranges import Ranges
 from trtmend.analysis.requirements import failure_at
@@ -67,7 +68,7 @@ def _mend_in(opset: int, job: Job, cautious: bool, must_rise: bool) -> Draft:
     model, options = job.original, job.options
     graph, recorded = job.source.graph(), Record.read(model.proto)
     adopt_opset(graph, opset)
-    describe_inputs(graph)
+    renamed = describe_inputs_apart(graph, opset)
     profile = resolve_profile(graph, options, recorded)
     fixed = fix_inputs(graph, options.fixed)
     retyped = carry_interface(graph, opset)
@@ -78,7 +79,7 @@ def _mend_in(opset: int, job: Job, cautious: bool, must_rise: bool) -> Draft:
     inlined = [
         finding_at(origin, problem, "fixed", "inlined") for origin, problem in misread_calls(model.proto, job.backend)
     ]
-    journal.has_changes = bool(fixed or retyped or inlined or must_rise)
+    journal.has_changes = bool(fixed or renamed or retyped or inlined or must_rise)
     drivers = [Driver(graph, context, rules, journal) for rules in _sweeps(graph, options)]
     for driver in drivers:
         driver.run()
@@ -91,6 +92,7 @@ def _mend_in(opset: int, job: Job, cautious: bool, must_rise: bool) -> Draft:
     record = replace(
         recorded,
         types=recorded.types | changed,
+        renamed=recorded.renamed | renamed,
         fixed=recorded.fixed | {name: value.tolist() for name, value in fixed.items()},
         ranges=recorded.ranges | (_ranges_to_record(graph, profile) if relies_on_ranges else {}),
         max_lengths=recorded.max_lengths | max_lengths,

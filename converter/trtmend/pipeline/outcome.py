@@ -75,6 +75,7 @@ def _of_draft(draft: Draft) -> dict[str, Any]:
         "findings": list(draft.findings),
         "changed_types": draft.record.types,
         "fixed_inputs": draft.record.fixed,
+        "renamed_axes": draft.record.renamed,
         "relied_on_ranges": draft.record.ranges,
         "max_lengths": draft.record.max_lengths,
         "data_sizes": draft.data_sizes,

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from trtmend.analysis.data_sizes import count_sizes
 from trtmend.analysis.integer_work import integer_work
+from trtmend.errors import ConversionError
 from trtmend.pipeline.draft import Draft
 from trtmend.pipeline.job import Job
 from trtmend.pipeline.mend import mend
@@ -25,6 +26,14 @@ def repair(job: Job, cautious: bool = False) -> Draft:
             return in_lower_precision(draft)
         except NeedsOpset as need:  # for a repair of what was lowered
             opset = need.version
+
+
+def lowered(draft: Draft) -> Draft:
+    """For a draft whose blockers TensorRT has overruled."""
+    try:
+        return in_lower_precision(draft)
+    except NeedsOpset as need:
+        raise ConversionError(f"the lower precision needs the model in opset {need.version}: export it so") from None
 
 
 def _described(draft: Draft) -> Draft:

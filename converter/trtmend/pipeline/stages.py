@@ -6,15 +6,15 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from trtmend.analysis.suggestions import flags_to_copy
-from trtmend.errors import ConversionError, LengthNeededError, UsageError
-from trtmend.legality.data_sizes import UNBOUNDED_SIZE
+from trtmend.errors import UsageError
 from trtmend.pipeline.building import build
 from trtmend.pipeline.draft import Draft
 from trtmend.pipeline.job import SKIPPED, Job
 from trtmend.pipeline.machine import abilities
 from trtmend.pipeline.outcome import Outcome
+from trtmend.pipeline.refusing import is_refused, reconsidered, refusal
 from trtmend.pipeline.repairing import repair
-from trtmend.results import FAILED, Comparison
+from trtmend.results import Comparison
 
 
 def run_stages(job: Job) -> Iterator[Outcome]:
@@ -24,16 +24,14 @@ def run_stages(job: Job) -> Iterator[Outcome]:
     yield Outcome.of(draft)
     if job.engine and draft.profile.missing and not draft.blockers:
         raise UsageError(_ranges_needed(draft))
-    if draft.blockers and all(blocker.code == UNBOUNDED_SIZE.name for blocker in draft.blockers):
-        yield _without_the_rest(draft, "a size has no bound")
-        first = draft.blockers[0]
-        raise LengthNeededError(f"{first.op} '{first.node}': {first.cause}. {first.action}")
 
     machine = abilities(job)
     if machine.why_not_built:
         draft = draft.not_built(machine.why_not_built)
     elif not any(blocker.miscomputes for blocker in draft.blockers):
         draft = build(draft)
+    if is_refused(draft):
+        draft = reconsidered(draft)
     yield Outcome.of(draft)
     yield from _refuse_if_blocked(draft)
 
@@ -49,14 +47,9 @@ def run_stages(job: Job) -> Iterator[Outcome]:
 
 
 def _refuse_if_blocked(draft: Draft) -> Iterator[Outcome]:
-    blockers = draft.blockers
-    if not blockers and draft.build.status != FAILED:
-        return
-    yield _without_the_rest(draft, "the model cannot be converted")
-    if not blockers:
-        raise ConversionError(f"the build failed: {draft.build.message}")
-    first, more = blockers[0], f" (and {len(blockers) - 1} more)" if len(blockers) > 1 else ""
-    raise ConversionError(f"cannot convert {first.op} '{first.node}'{more}: {first.cause}. {first.action}")
+    if is_refused(draft):
+        yield _without_the_rest(draft, "the model cannot be converted")
+        raise refusal(draft)
 
 
 def _without_the_rest(draft: Draft, reason: str) -> Outcome:

@@ -38,7 +38,9 @@ def show(report: Report, console: Console, verbose: bool) -> None:
         for remark in words.remarks(part):
             line(remark)
         for name, step in part.steps.items():
-            if step.status == NOT_RUN and (not step.message or part.blockers):
+            if (step.status == NOT_RUN and not step.message) or (
+                part.blockers and not (verbose and step.status == FAILED)
+            ):
                 continue
             line(f"{name} {words.step_summary(step)}", _COLOURS[step.status])
             if isinstance(step, Comparison) and step.outputs:

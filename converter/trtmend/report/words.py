@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -43,6 +44,8 @@ class Entry:
 
 def verdict(report: Report) -> str:
     parts = report.variants or [report]
+    if any(blocker.code.startswith("invalid-") for blocker in report.blockers):
+        return "The model is invalid"
     if report.exit_code == 3 and report.blockers:
         blocked = {(finding.node, finding.scope) for finding in report.blockers}
         return f"The model cannot be converted: {counted(len(blocked), 'node')} blocked"
@@ -61,6 +64,11 @@ def verdict(report: Report) -> str:
         if names := ", ".join(dict.fromkeys(steps)):
             clauses.append(f"{title}: {names}")
     return f"Done: {'; '.join(clauses)}"
+
+
+def without_reason(error: str) -> str:
+    """For a refusal whose findings have been shown. What the user can do stays."""
+    return re.sub(r"Not repaired, because .*?\. (?=\S)", "", error)
 
 
 def sections(report: Report) -> Iterator[tuple[str, list[Entry]]]:
@@ -90,6 +98,9 @@ def remarks(report: Report) -> Iterator[str]:
         yield f"'{name}' is now {change['to']}, {reason}."
     for name, value in report.fixed_inputs.items():
         yield f"Input '{name}' is fixed at {value}, and removed."
+    for name, former in report.renamed_axes.items():
+        for axis in (axis for axis, old in enumerate(former) if old):
+            yield f"Axis {axis} of '{name}' has a name of its own, as '{former[axis]}' would tie it to another."
     if report.relied_on_ranges:
         yield "The result is valid only within the given shape ranges, which its metadata records."
     for name, length in report.max_lengths.items():

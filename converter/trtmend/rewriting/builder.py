@@ -131,6 +131,10 @@ class Builder(Emitter):
     def ops(self, op: str, count: int, *inputs: Any, **attrs: Any) -> list[Value]:
         return list(map(self.value, self._results(op, self._operands(op, inputs), count, attrs)))
 
+    def unfolded(self, op: str, *operands: Value) -> Value:
+        """A node also where its operands are constant, for a result that would be large in the file."""
+        return self.value(self.make(op, [x.tensor for x in operands], 1, {}).outputs[0])
+
     def like(self, node: Node, inputs: Sequence[Value], outputs: Sequence[Tensor] = (), **changed: Any) -> list[Value]:
         """The same operator on other inputs, with these attributes changed. `outputs` names the results."""
         twin = self._twin(node, [x.tensor for x in inputs], outputs or node.outputs, changed, node.opset)

@@ -100,9 +100,7 @@ class Driver:
             else:
                 return True
         if not early:
-            # What a rule for any operator says matters only if no rule for this one has spoken.
-            specific = [reason for rule, reason in reasons.items() if rule.ops]
-            self.journal.left(node, problems, specific or list(reasons.values()))
+            self.journal.left(node, problems, reasons)
             if stays_by_ranges:
                 self._kept_by_ranges.append(node)
         return False

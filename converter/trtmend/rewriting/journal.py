@@ -13,6 +13,8 @@ from trtmend.model.graph import Graph, Node, Origin, Tensor
 from trtmend.results import Finding
 from trtmend.rewriting.rule import Replacement, Rule
 
+Reasons = dict[Rule, str]  # why each rule declined, in the order in which they were tried
+
 MAX_SHOWN_NODES = 40
 _QUIET_CODES = (OLD_OPSET,)  # housekeeping, worth a line only if it fails
 _FRAME = re.compile(r'File "([^"]+)", line (\d+)|^(\S+\.py)\((\d+)\)', re.MULTILINE)
@@ -23,7 +25,7 @@ class Journal:
     def __init__(self) -> None:
         self.has_changes = False
         self._fixed: dict[tuple[Origin, str], Finding] = {}
-        self._left: dict[Node, tuple[list[Problem], list[str]]] = {}
+        self._left: dict[Node, tuple[list[Problem], Reasons]] = {}
 
     def replaced(
         self, node: Node, rule: Rule, problems: list[Problem], replacement: Replacement, made: list[Node]
@@ -45,7 +47,7 @@ class Journal:
                 found, rule=rule.name, before=signature(subject), after=_shown(made)
             )
 
-    def left(self, node: Node, problems: list[Problem], reasons: list[str]) -> None:
+    def left(self, node: Node, problems: list[Problem], reasons: Reasons) -> None:
         if problems:
             self._left[node] = (problems, reasons)
         else:
@@ -69,10 +71,13 @@ class Journal:
         return list({**unused, **self._fixed, **left}.values())
 
 
-def _unrepaired(node: Node, problem: Problem, reasons: list[str]) -> Finding:
+def _unrepaired(node: Node, problem: Problem, reasons: Reasons) -> Finding:
     if problem.passes_through:
         return finding(node, problem, "kept", problem.advice)
-    declined = f"Not repaired, because {', and '.join(dict.fromkeys(reasons))}. " if reasons else ""
+    # The last rule for this operator is the most general one, so what stops that is what the user must change.
+    specific = [rule for rule in reasons if rule.ops]
+    tried = [rule for rule in specific if problem.code in rule.fixes] or specific
+    declined = f"Not repaired, because {reasons[tried[-1]]}. " if tried else ""
     return finding(node, problem, "blocked", (declined + problem.advice).strip())
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from trtmend.rewriting.rule import Rule
-from trtmend.rules import doubles, expand, float8, fourier, high_rank, narrow, opsets, sequences
+from trtmend.rules import expand, float8, fourier, high_rank, narrow, opsets, sequences
 from trtmend.rules.branch import fitting, prove, select, sink
 from trtmend.rules.branch import native as branch_native
 from trtmend.rules.data_sizes import bodies as sized_bodies
@@ -18,6 +18,8 @@ from trtmend.rules.data_sizes import (
     suppression,
     unique,
 )
+from trtmend.rules.doubles import rounded, tables, whole
+from trtmend.rules.doubles import sizes as double_sizes
 from trtmend.rules.loops import collecting, trips, unrolling
 from trtmend.rules.loops import windows as loop_windows
 from trtmend.rules.misread import arithmetic
@@ -34,6 +36,8 @@ from trtmend.rules.operators import (
     patches,
     pooling,
     powers,
+    remainders,
+    running_product,
     scans,
     scatter,
     top_k,
@@ -74,10 +78,17 @@ FIRST_SWEEP: tuple[Rule, ...] = (
 
 RULES: tuple[Rule, ...] = (
     # Old and odd spellings first, so that the other rules need know only one.
+    standard_spelling.list_as_vector,
     opsets.align_legacy_broadcast,
     opsets.upgrade_opset,
     misread_spelling.spell_integer_plainly,
+    narrow.fold_before_widening,
     folding.fold_constant_node,
+    # Doubles, before a lowering can round them unseen.
+    double_sizes.exact_sizes,
+    whole.exact_whole_numbers,
+    tables.look_up_doubles,
+    rounded.round_doubles,
     # Quantised operators, before the narrow types can take their integers.
     linear.standard_quantiser,
     linear.quantise_symmetrically,
@@ -167,6 +178,7 @@ RULES: tuple[Rule, ...] = (
     misread_spelling.drop_empty_axes,
     misread_spelling.end_before_the_start,
     misread_spelling.count_range_exactly,
+    misread_spelling.clamp_classes,
     misread_spelling.keep_every_element,
     arithmetic.log_softmax_by_difference,
     arithmetic.log_sum_exp_by_shift,
@@ -175,10 +187,12 @@ RULES: tuple[Rule, ...] = (
     arithmetic.clip_by_comparison,
     arithmetic.mean_in_float,
     arithmetic.raise_in_integers,
-    arithmetic.keep_small_dividend,
+    arithmetic.mean_as_sum,
+    remainders.remainder_of_digits,
     arithmetic.vector_as_row,
     arithmetic.drop_ignored_addend,
     arithmetic.normalise_groups_as_channels,
+    misread_windows.cut_surplus,
     misread_windows.drop_ignored_pads,
     misread_windows.pad_for_the_last_window,
     misread_windows.pool_magnitudes,
@@ -269,7 +283,7 @@ RULES: tuple[Rule, ...] = (
     scans.scan_in_blocks,
     powers.raise_in_floats,
     powers.raise_by_squaring,
-    numeric.cumprod_by_doubling,
+    running_product.cumprod_by_doubling,
     numeric.determinant_by_elimination,
     numeric.response_by_pooling,
     numeric.normalise_by_batch,
@@ -281,9 +295,6 @@ RULES: tuple[Rule, ...] = (
     standard_bodies.inline_function_body,
     # Types and ranks that TensorRT lacks, last, so that they also serve what the others made.
     float8.round_to_float8,
-    narrow.fold_before_widening,
-    doubles.exact_sizes,
-    doubles.exact_whole_numbers,
     narrow.cast_between_carriers,
     narrow.carry_through_subgraphs,
     narrow.compute_in_carriers,

@@ -1,18 +1,41 @@
-"""DFT and STFT as matrix products."""
+"""DFT and STFT as matrix products. A long transform is made of short ones, so that its tables stay small."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from dataclasses import dataclass
 
-from trtmend.analysis.values import integers, is_given
+from trtmend.analysis.values import integers, is_given, single_element
 from trtmend.legality.operators import STFT
 from trtmend.legality.problem import MISSING_OPERATOR
 from trtmend.model import types
 from trtmend.rewriting.builder import Builder, Value
 from trtmend.rewriting.exits import Declined
 from trtmend.rewriting.rule import Outcome, Site, rule
+from trtmend.rules.operators.common import ceil_div, column, padded_to
 
-MAX_LENGTH = 8192  # the two matrices have length² elements
+MAX_DIRECT = 512  # a transform of this length is one product, with tables of length² elements
+
+
+@dataclass(frozen=True)
+class _Complex:
+    """Along the last axis. A real signal has no imaginary part."""
+
+    real: Value
+    imaginary: Value | None = None
+
+    def map(self, change: Callable[[Value], Value]) -> _Complex:
+        return _Complex(change(self.real), None if self.imaginary is None else change(self.imaginary))
+
+    def times(self, cos: Value, sin: Value) -> _Complex:
+        if self.imaginary is None:
+            return _Complex(self.real * cos, self.real * sin)
+        return _Complex(self.real * cos - self.imaginary * sin, self.real * sin + self.imaginary * cos)
+
+    @property
+    def parts(self) -> list[Value]:
+        return [self.real] if self.imaginary is None else [self.real, self.imaginary]
 
 
 @rule("DFT", fixes=[MISSING_OPERATOR], action="computed as products with cosine and sine matrices")
@@ -27,35 +50,83 @@ def dft_by_matmul(site: Site) -> Outcome:
     to_real = inverse and onesided
     given = b.dim(x, axis)
     length = b.scalar(site.inputs[1]).cast(types.INT64) if node.input(1) else (given - 1) * 2 if to_real else given
-    longest = int(length.constant) if length.constant is not None else site.ranges.bounds(x.shape[axis])[1]
-    if MAX_LENGTH < longest < math.inf:
-        raise Declined(f"it is longer than {MAX_LENGTH}")
 
-    # Rows past the end of the input would meet zero padding, so they are left out.
     half = length / 2 + 1
     used = b.minimum(given, half if to_real else length)
-    n, k = b.arange(used), b.arange(half if onesided and not inverse else length)
-    cos, sin = _phases(b, n, k, length)
-    if to_real:
-        # Every bin but the first and the middle one stands for its mirror image too.
-        weight = b.along("Unsqueeze", b.where(b.equal(n * 2 % length, 0), b.constant(1, types.FLOAT), 2), [1])
-        cos, sin = cos * weight, sin * weight
-    scale = 1 / length.cast(types.FLOAT) if inverse else 1
-    cos, sin = cos * scale, sin * (scale if inverse else -1)
-
     signal = b.slice(x.cast(types.FLOAT), 0, used, axis)
-    parts = [b.move_axis(b.gather(signal, part, x.rank - 1), axis, -1) for part in range(x.shape[-1])]
-    real, imaginary = b.op("MatMul", parts[0], cos), b.op("MatMul", parts[0], sin)
-    if len(parts) == 2:
-        real, imaginary = real - b.op("MatMul", parts[1], sin), imaginary + b.op("MatMul", parts[1], cos)
-    results = [b.move_axis(part, -1, axis) for part in ([real] if to_real else [real, imaginary])]
+    z = _Complex(*(b.move_axis(b.gather(signal, part, x.rank - 1), axis, -1) for part in range(x.shape[-1])))
+    if to_real:  # every bin but the first and the middle one stands for its mirror image too
+        z = z.map(lambda part: part * b.where(b.equal(b.arange(used) * 2 % length, 0), 1.0, 2.0))
+    longest = site.ranges.most(
+        single_element(site.node.input(1)) if node.input(1) else 2 * (x.shape[axis] - 1) if to_real else x.shape[axis]
+    )
+    z = _transformed(b, z, length, half if onesided and not inverse else length, 1 if inverse else -1, longest)
+    if inverse:
+        z = z.map(lambda part: part / length.cast(types.FLOAT))
+    results = [b.move_axis(part, -1, axis) for part in ([z.real] if to_real else z.parts)]
     return b.stack(results, x.rank - 1).cast(x.dtype)
 
 
-def _phases(b: Builder, n: Value, k: Value, length: Value) -> tuple[Value, Value]:
-    # Reducing kn modulo N in integers keeps the angle small, and so accurate in float32.
-    turns = (b.along("Unsqueeze", n, [1]) * k % length).cast(types.FLOAT) / length.cast(types.FLOAT)
-    angle = b.where(turns > 0.5, turns - 1, turns) * (2 * math.pi)
+def _transformed(b: Builder, z: _Complex, length: Value, count: Value, sign: int, longest: int | None) -> _Complex:
+    """The first `count` bins. A signal that is shorter than `length` ends in zeros."""
+    if longest is None or longest <= MAX_DIRECT:
+        return _by_one_product(b, z, length, count, sign)
+    if length.constant is not None and (factor := _first_factor(longest)):
+        return _by_factors(b, z, factor, longest // factor, count, sign)
+    return _by_convolution(b, z, length, count, sign, 1 << (2 * longest - 1).bit_length())
+
+
+def _first_factor(length: int) -> int | None:
+    """The one nearest the root from below. None if a prime factor is too long for one product."""
+    rest = length
+    for prime in range(2, MAX_DIRECT + 1):
+        while rest % prime == 0:
+            rest //= prime
+    factors = (factor for factor in range(min(math.isqrt(length), MAX_DIRECT), 1, -1) if length % factor == 0)
+    return next(factors, None) if rest == 1 else None
+
+
+def _by_one_product(b: Builder, z: _Complex, length: Value, count: Value, sign: int) -> _Complex:
+    cos, sin = _turned(b, column(b, b.arange(b.dim(z.real, -1))) * b.arange(count), length, sign)
+    rows = [b.concat([cos, sin], 1), b.concat([-sin, cos], 1)]
+    both = b.concat(z.parts, -1) @ b.concat(rows[: len(z.parts)])
+    return _Complex(b.slice(both, 0, count, -1), b.slice(both, count, count * 2, -1))
+
+
+def _by_factors(b: Builder, z: _Complex, first: int, second: int, count: Value, sign: int) -> _Complex:
+    """Cooley and Tukey: transform the columns of the signal as a matrix, turn each element, and transform the rows."""
+    outer = b.dims(z.real)[:-1]
+    length, rows = b.constant(first * second), b.constant(first)
+
+    def swapped(x: Value) -> Value:
+        return b.move_axis(x, -1, -2)
+
+    z = z.map(lambda x: swapped(b.reshape(padded_to(b, x, -1, length), [b.product(outer), first, second])))
+    z = _by_one_product(b, z, rows, rows, sign).map(swapped)
+    z = z.times(*_turned(b, column(b, b.arange(first)) * b.arange(second), length, sign))
+    columns = ceil_div(count, first)
+    z = _transformed(b, z, b.constant(second), columns, sign, second)
+    return z.map(lambda x: b.slice(b.reshape(swapped(x), [*outer, columns * first]), 0, count, -1))
+
+
+def _by_convolution(b: Builder, z: _Complex, length: Value, count: Value, sign: int, size: int) -> _Complex:
+    """Bluestein: kn = (k² + n² - (k - n)²) / 2 makes it a convolution with a chirp, which takes any length."""
+    whole = b.constant(size)
+
+    def chirp(places: Value, sign: int) -> tuple[Value, Value]:
+        return _turned(b, places * places, length * 2, sign)
+
+    places = b.arange(size)
+    cos, sin = _transformed(b, _Complex(*chirp(b.minimum(places, size - places), -sign)), whole, whole, -1, size).parts
+    z = _transformed(b, z.times(*chirp(b.arange(b.dim(z.real, -1)), sign)), whole, whole, -1, size)
+    z = _transformed(b, z.times(cos / float(size), sin / float(size)), whole, b.constant(size // 2), 1, size)
+    return z.map(lambda x: b.slice(x, 0, count, -1)).times(*chirp(b.arange(count), sign))
+
+
+def _turned(b: Builder, steps: Value, length: Value, sign: int) -> tuple[Value, Value]:
+    # Reducing the steps modulo N in integers keeps the angle small, and so accurate in float32.
+    turns = (steps % length).cast(types.FLOAT) / length.cast(types.FLOAT)
+    angle = b.where(turns > 0.5, turns - 1, turns) * (2 * math.pi * sign)
     return b.op("Cos", angle), b.op("Sin", angle)
 
 

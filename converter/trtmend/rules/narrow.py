@@ -1,4 +1,4 @@
-"""uint8, 16-bit, unsigned and double tensors inside the graph."""
+"""Tensors of the types that TensorRT lacks, inside the graph: each is computed in its carrier."""
 
 from __future__ import annotations
 
@@ -11,24 +11,26 @@ from trtmend.legality.tensors import DOUBLE, INT8_OPERAND, NARROW_TYPE
 from trtmend.model import types
 from trtmend.model.graph import Graph, Node, Tensor
 from trtmend.model.storage import Stored
+from trtmend.rewriting.bridges import carrier_behind
 from trtmend.rewriting.builder import Builder, Value
 from trtmend.rewriting.carriers import narrowed, widened, wrapped
 from trtmend.rewriting.exits import Declined
 from trtmend.rewriting.rule import Outcome, Replacement, Site, rule
-from trtmend.rules.doubles import follows_from_sizes
 
 CODES = (NARROW_TYPE, DOUBLE)
 _ACTION = "computed in int32 or int64, with the same wrap-around"
-_LOSSY = "computed in float, which is not exact: it assumes that 7 digits and magnitudes up to 3e38 are enough"
 _SIGN_BIT = -(1 << 63)
-_NEED_EVERY_DIGIT = ("BitCast", "Log1p")  # the latter beside -1
 _READ_THE_SIGN = ("Div", "Mod", "Pow", "Abs", "Sign")
 _SUMS_OF_PRODUCTS = ("Gemm", "Einsum", "PRelu", "ReduceL1", "ReduceSumSquare")
 
 
 def _replacement(node: Node, results: Sequence[Value]) -> Replacement:
-    is_lossy = any(tensor.dtype == types.DOUBLE for tensor in (*node.reads(), *node.outputs))
-    return Replacement(dict(zip(node.outputs, results, strict=True)), action=_LOSSY if is_lossy else "")
+    return Replacement(dict(zip(node.outputs, results, strict=True)))
+
+
+def _decline_doubles(node: Node) -> None:
+    if any(tensor.dtype == types.DOUBLE for tensor in (*node.inputs, *node.outputs)):
+        raise Declined("a double must not be rounded unseen")
 
 
 @rule(fixes=CODES, action="computed once, in its own type, since its inputs are constant")
@@ -40,15 +42,18 @@ def fold_before_widening(site: Site) -> Outcome:
     return [site.b.constant(result) for result in results]
 
 
-@rule("Cast", "CastLike", fixes=CODES, action=_ACTION)
+@rule("Cast", "CastLike", fixes=[NARROW_TYPE], action=_ACTION)
 def cast_between_carriers(site: Site) -> Outcome:
     """Cast(x, to) = narrow(wrap(Cast(widen(x))))"""
+    _decline_doubles(site.node)
+    return cast(site)
+
+
+def cast(site: Site) -> Replacement:
     b, source = site.b, site.inputs[0]
     dtype = site.node.outputs[0].dtype
     if types.UNKNOWN in (source.dtype, dtype):
         raise Declined("a type is not known")
-    if follows_from_sizes(site.node):
-        raise Declined("a size must not be rounded to float32")
     x, carrier = widened(source), types.CARRIERS.get(dtype, dtype)
     if source.dtype == types.UINT64 and dtype in types.FLOATS:
         x = _unsigned_as_float(x)
@@ -67,16 +72,22 @@ def cast_between_carriers(site: Site) -> Outcome:
 def carry_through_subgraphs(site: Site) -> Outcome:
     """Control flow takes, captures and returns carriers; its bodies convert at their edges."""
     b, node = site.b, site.node
+    if node.op == "If" and not _has_narrow_integers(node):
+        raise Declined("its doubles are followed through its branches")
     outer = {
         tensor: narrowed(widened(b.value(tensor)), tensor.dtype).tensor
         for body in node.bodies.values()
         for tensor in body.captures()
-        if tensor.dtype in types.CARRIERS and not tensor.is_constant
+        if tensor.dtype in types.CARRIERS and not tensor.is_constant and not carrier_behind(tensor, "Cast")
     }
     inputs = [widened(value) for value in site.inputs]
     bodies = {key: _carrying_body(b, body, dict(outer)) for key, body in node.bodies.items()}
     results = zip(b.like(node, inputs, **bodies), node.outputs, strict=True)
     return _replacement(node, [narrowed(new, old.dtype) for new, old in results])
+
+
+def _has_narrow_integers(node: Node) -> bool:
+    return any(tensor.dtype in types.CARRIERS.keys() & types.INTEGERS for tensor in (*node.reads(), *node.outputs))
 
 
 def _carrying_body(b: Builder, body: Graph, renamed: dict[Tensor, Tensor]) -> Graph:
@@ -94,9 +105,14 @@ def _carrying_body(b: Builder, body: Graph, renamed: dict[Tensor, Tensor]) -> Gr
     return graph
 
 
-@rule(fixes=CODES, action=_ACTION)
+@rule(fixes=[NARROW_TYPE], action=_ACTION)
 def compute_in_carriers(site: Site) -> Outcome:
     """op(a, b) = narrow(wrap(op(widen(a), widen(b))))"""
+    _decline_doubles(site.node)
+    return compute(site)
+
+
+def compute(site: Site) -> Replacement:
     b, node = site.b, site.node
     tensors = [*node.inputs, *node.outputs]
     integers = {tensor.dtype for tensor in tensors} & types.CARRIERS.keys() & types.INTEGERS
@@ -104,16 +120,12 @@ def compute_in_carriers(site: Site) -> Outcome:
         raise Declined("it holds a subgraph or a sequence")
     if any(tensor.name and tensor.dtype == types.UNKNOWN for tensor in node.outputs):
         raise Declined("the type of its result is not known")
-    if follows_from_sizes(node):
-        raise Declined("a size must not be rounded to float32")
-    if node.op in _NEED_EVERY_DIGIT and any(tensor.dtype == types.DOUBLE for tensor in tensors):
-        raise Declined("its result depends on digits that float does not have")
     inputs = [widened(value) for value in site.inputs]
     if integers and node.op == "MaxPool":  # which ONNX has in no wider integer type
         pooled, *indices = b.like(node, [inputs[0].cast(types.FLOAT)])
-        return [narrowed(pooled.cast(inputs[0].dtype), node.outputs[0].dtype), *indices]
+        return _replacement(node, [narrowed(pooled.cast(inputs[0].dtype), node.outputs[0].dtype), *indices])
     if types.UINT64 in integers and (has(node, Trait.ORDERS) or node.op in _READ_THE_SIGN):
-        return _unsigned_64(site, inputs)
+        return _replacement(node, _unsigned_64(site, inputs))
     if integers and not _is_exact_when_wider(node, integers):
         raise Declined(f"no form of {node.op} is known that is exact in a wider integer type")
 

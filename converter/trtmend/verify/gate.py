@@ -242,18 +242,11 @@ class Gate:
             return replace(hearing.comparison, failing_feed=str(self._options.save_failing))
         return hearing.comparison
 
-    def loss_of_doubles(self) -> Comparison | None:
-        """The failed comparison of the original with itself in float32, if that is enough to fail."""
-        if not any(
-            t.dtype == types.DOUBLE for node in self.subject.graph.walk() for t in (*node.inputs, *node.outputs)
-        ):
+    def in_float32(self, candidate: Analysed | None) -> Gate | None:
+        """The gate of an original whose doubles are rounded at every node, if it has any."""
+        if not any(t.dtype == types.DOUBLE for n in self.subject.graph.walk() for t in (*n.inputs, *n.outputs)):
             return None
-        with contextlib.suppress(CannotLoad):
-            narrowed = without_doubles(self._original.steady)
-            with OnnxContender(narrowed.model, self._scratch, True, self.subject.suits_onnxruntime) as contender:
-                comparison = self.compare(contender, "the original in float32")
-            return comparison if comparison.status == FAILED else None
-        return None
+        return Gate(without_doubles(self.subject), candidate, self._record, self._options, self._scratch)
 
 
 def _fitting_in_memory(runs: Sequence[Trial]) -> list[Trial]:

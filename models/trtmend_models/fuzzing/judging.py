@@ -14,7 +14,9 @@ import numpy as np
 import onnx
 import onnxruntime
 from onnx import helper
+from onnx.reference import ReferenceEvaluator
 
+import trtmend
 from trtmend.engine.network.evaluation import Program
 from trtmend.engine.network.failures import NotComputable, NotParsed
 from trtmend.engine.network.reading import parse
@@ -36,7 +38,8 @@ _ONNXRUNTIME_NOISE = re.compile(
 EQUAL, UNCHANGED, REFUSED, NEVER_RUNS = "equal", "unchanged", "refused", "the original never runs"
 UNFORESEEN = "refused by TensorRT alone"
 DIFFERS, NETWORK_DIFFERS, CRASHES = "DIFFERS", "NETWORK DIFFERS", "CRASHES"
-FAULTS = (DIFFERS, NETWORK_DIFFERS, CRASHES)
+NEEDLESSLY_REFUSED = "REFUSED THOUGH STOCK IS RIGHT"
+FAULTS = (DIFFERS, NETWORK_DIFFERS, CRASHES, NEEDLESSLY_REFUSED)
 
 Run = Callable[[Feed], list[np.ndarray]]
 Reference = list[tuple[Feed, list[np.ndarray]]]
@@ -74,11 +77,18 @@ def judge(sample: Sample, checks: Checks) -> Verdict:
         return Verdict(CRASHES, f"{error!r} at {Path(place.filename).name}:{place.lineno}")
     blockers = [finding for finding in mended.findings if finding.status == "blocked"]
     if blocker := next((finding for finding in blockers if finding.code != IMPOSSIBLE_RANGE.name), None):
+        # Samples cannot show that float32 is enough for a double.
+        if checks.backend == "rtx" and "double" not in blocker.code and _stock_is_right(sample, reference, original):
+            is_converted = trtmend.check(original.proto, verify=False, **ranges | sample.options).ok
+            return Verdict(UNCHANGED) if is_converted else Verdict(NEEDLESSLY_REFUSED, blocker.code)
         reason = re.match(r"Not repaired, (because .*?)\. ", blocker.action + " ")
         return Verdict(REFUSED, f"{blocker.code} {reason[1] if reason else ''}".strip())
     rewritten = mended.model.with_weights()
     is_changed = rewritten.graph != original.proto.graph
-    if is_changed and (fault := _first_difference(sample, reference, lambda: _runner(rewritten))):
+    while is_changed and (fault := _first_difference(sample, reference, lambda: _runner(rewritten))):
+        if len(reference) > 1 and _joins_unlike_shapes(original.proto, fault[1]):
+            reference = [(feed, outputs) for feed, outputs in reference if feed is not fault[1]]
+            continue
         return Verdict(DIFFERS, *fault, rewritten)
     if blockers:  # the rewrite above must be right all the same, and so must the claim
         if all(any(feed is ran for ran, _ in reference) for feed in sample.feeds[:3]):
@@ -92,6 +102,19 @@ def judge(sample: Sample, checks: Checks) -> Verdict:
     if checks.network and (verdict := _judge_network(sample, reference, rewritten)):
         return verdict
     return Verdict(EQUAL if is_changed else UNCHANGED, rewritten=rewritten)
+
+
+def _joins_unlike_shapes(model: onnx.ModelProto, feed: Feed) -> bool:
+    """The standard forbids that. ONNX Runtime allows it for an empty operand, and leaves its rows unwritten."""
+    try:
+        ReferenceEvaluator(model).run(None, feed)
+    except Exception as error:
+        return "concatenation axis must match" in "".join(traceback.format_exception(error))
+    return False
+
+
+def _stock_is_right(sample: Sample, reference: Reference, original: Model) -> bool:
+    return not stock_refusal(original.proto, sample.shapes) and not _judge_network(sample, reference, original.proto)
 
 
 def _runner(model: onnx.ModelProto) -> Run:

@@ -68,6 +68,12 @@ class Writer:
         self._graph.input.append(_declared(name, dtype, shape))
         return name
 
+    def name_alike(self, name: str) -> None:
+        """Declares all dynamic axes of an input under one name. They are fed as before."""
+        for dim in next(info for info in self._graph.input if info.name == name).type.tensor_type.shape.dim:
+            if dim.dim_param:
+                dim.dim_param = "dynamic"
+
     def output(self, *names: str) -> None:
         """Types and ranks are filled in from what the model gives."""
         for name in names:

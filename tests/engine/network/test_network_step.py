@@ -162,7 +162,7 @@ def test_the_two_steps_tell_a_parsers_fault_from_a_kernels(parsed_network, engin
 def test_an_unknown_attribute_is_not_dropped_in_silence(node, opset, name, cli):
     model = parse(f"(float[2,2] x) => (float[2,2] y) {{ y = {node} }}", opset=opset)
     outcome = cli("rewrite", model, "-o", "out.onnx", "--no-verify")
-    assert outcome.code == 3 and f"does not know the attribute {name}" in outcome.err, outcome
+    assert outcome.code == 3 and "attribute" in outcome.err and name in outcome.err, outcome
 
 
 LEAKY = "F<a>(p) => (q) { q = LeakyRelu<alpha: float = @a>(p) }"

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import ml_dtypes
 import numpy as np
 
-from trtmend.analysis.values import integers
+from trtmend.analysis.spans import is_exact_integer, is_power_of_two, magnitude_of
+from trtmend.analysis.values import integers, is_given
 from trtmend.legality.misread.forms import misread
 from trtmend.legality.problem import Code, Context
 from trtmend.model import dims, types
+from trtmend.model.dims import Dim
 from trtmend.model.graph import Node, Tensor
-from trtmend.model.marks import Mark
 from trtmend.targets import readings
 
 LOG_SOFTMAX = Code("misread-log-softmax")
@@ -19,12 +21,12 @@ IDLE_REDUCTION = Code("misread-reduction")
 CLIP_BOUNDS = Code("misread-clip")
 HALF_MEAN = Code("misread-mean")
 INTEGER_POWER = Code("misread-pow")
-INFINITE_DIVISOR = Code("misread-mod")
+FLOAT_REMAINDER = Code("misread-mod")
+EMPTY_MEAN = Code("misread-empty-mean")
 VECTOR_PRODUCT = Code("misread-matmul")
 IGNORED_ADDEND = Code("misread-gemm")
 ONE_GROUP = Code("misread-group-normalization")
 
-NEEDS_NO_INFINITY = Mark("a Mod whose result is not used where its divisor is infinite")
 _BOUNDED = ("Tanh", "Sigmoid", "Softmax")
 _LARGEST_HALF = int(np.finfo(np.float16).max)
 
@@ -98,12 +100,37 @@ def integer_power(node: Node, context: Context) -> str | None:
     return None
 
 
-@misread(INFINITE_DIVISOR, "Mod", unless=readings.INFINITE_DIVISOR)
-def infinite_divisor(node: Node, context: Context) -> str | None:
-    divisor = node.inputs[1]
-    if node.attrs.get("fmod") and _may_be_infinite(divisor) and NEEDS_NO_INFINITY not in node.marks:
-        return "TensorRT's parser computes x - trunc(x / y) * y, which is NaN, and not x, for an infinite y"
-    return None
+@misread(FLOAT_REMAINDER, "Mod", unless=readings.FLOAT_REMAINDER)
+def rounded_remainder(node: Node, context: Context) -> str | None:
+    x, y = node.inputs
+    if not node.attrs.get("fmod") or x.dtype not in types.FLOATS:
+        return None
+    ranges, largest = context.ranges, float(ml_dtypes.finfo(types.to_numpy(x.dtype)).max)
+    if is_power_of_two(y) and magnitude_of(x, ranges) <= largest * float(np.abs(np.asarray(y.constant)).min()):
+        return None
+    if x.dtype == types.FLOAT and is_exact_integer(x, ranges) and is_exact_integer(y, ranges):
+        return None
+    return "TensorRT's parser computes x - trunc(x / y) * y, whose rounding can make it wrong by a whole y"
+
+
+@misread(EMPTY_MEAN, "ReduceMean", unless=readings.EMPTY_MEAN)
+def mean_of_nothing(node: Node, context: Context) -> str | None:
+    shape, axes = node.inputs[0].shape, reduced_axes(node)
+    if shape is None or axes is None or not any(_may_be_zero(shape[axis], context) for axis in axes):
+        return None
+    return "the mean of no elements is NaN in TensorRT, and 0 in ONNX Runtime"
+
+
+def reduced_axes(node: Node) -> list[int] | None:
+    axes = integers(node, 1, "axes") if is_given(node, 1, "axes") else []
+    rank = node.inputs[0].rank or 0
+    if axes is None or any(not -rank <= axis < rank for axis in axes):
+        return None
+    return axes or ([] if node.attrs.get("noop_with_empty_axes") else list(range(rank)))
+
+
+def _may_be_zero(length: Dim, context: Context) -> bool:
+    return not context.ranges.at_least(length, 1) and not context.ranges.shows_at_least(length, 1)
 
 
 def _may_be_infinite(tensor: Tensor) -> bool:

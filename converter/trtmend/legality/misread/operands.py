@@ -7,6 +7,7 @@ import math
 import numpy as np
 from onnx import TensorProto
 
+from trtmend.analysis.spans import is_exact_integer, is_power_of_two, magnitude_of
 from trtmend.analysis.traits import Trait, has
 from trtmend.analysis.values import elements_of, integers
 from trtmend.legality.misread.forms import is_used, misread
@@ -22,6 +23,7 @@ WRAP_AFTER_CUT = Code("misread-pad")
 EMPTY_AXES = Code("misread-squeeze")
 OPEN_END = Code("misread-slice")
 RANGE_LENGTH = Code("misread-range")
+WIDE_CLASSES = Code("misread-one-hot")
 DROPOUT_MASK = Code("misread-dropout")
 
 ONLY_GROWS = Mark("a Pad whose amounts are not negative")
@@ -79,10 +81,23 @@ def open_backward_end(node: Node, context: Context) -> str | None:
     return None
 
 
+@misread(WIDE_CLASSES, "OneHot", unless=readings.WIDE_CLASSES)
+def classes_past_32_bits(node: Node, context: Context) -> str | None:
+    indices = node.inputs[0]
+    if indices.dtype in (types.INT64, types.FLOAT) and magnitude_of(indices, context.ranges) >= 1 << 31:
+        return "TensorRT's parser cuts the indices to 32 bits, so that a huge one turns a class on"
+    return None
+
+
 @misread(RANGE_LENGTH, "Range", unless=readings.RANGE_LENGTH)
 def rounded_length(node: Node, context: Context) -> str | None:
-    values = [tensor.constant for tensor in node.inputs if tensor.constant is not None and tensor.dtype == types.FLOAT]
-    if len(values) != 3 or not np.isfinite(values).all() or not values[2]:
+    if node.inputs[0].dtype not in types.FLOATS or is_power_of_two(node.inputs[2]):
+        return None
+    values = [tensor.constant for tensor in node.inputs if tensor.constant is not None]
+    if len(values) < 3:
+        is_exact = all(is_exact_integer(x, context.ranges) for x in node.inputs)
+        return None if is_exact else "TensorRT's parser works out the length in float32, and may get one too few"
+    if node.inputs[0].dtype != types.FLOAT or not np.isfinite(values).all() or not values[2]:
         return None
     start, limit, step = values
     rounded, exact = math.ceil(((limit - start) / step).item()), range_length(start, limit, step)

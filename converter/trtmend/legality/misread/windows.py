@@ -4,17 +4,21 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from trtmend.legality.conditionals import FITTED
 from trtmend.legality.misread.forms import misread
 from trtmend.legality.problem import Code, Context
 from trtmend.model import dims
 from trtmend.model.dims import Dim
 from trtmend.model.graph import Node
+from trtmend.model.marks import Mark
 from trtmend.targets import readings
 
 LAST_WINDOW = Code("misread-ceil-mode")
 PADS_BESIDE_VALID = Code("misread-pads")
 SIGNED_POWERS = Code("misread-lp-pool")
 TRANSPOSED_PADDING = Code("misread-conv-transpose")
+SKIPPED_START = Code("misread-same-padding")
+NO_SURPLUS = Mark("its input ends where its last window does")
 POOLS = ("MaxPool", "AveragePool", "LpPool")
 
 
@@ -63,6 +67,25 @@ def last_window(node: Node, context: Context) -> str | None:
         if node.op == "LpPool" and not context.ranges.equal(last_start, slack):
             return "with ceil_mode, TensorRT scales a last window that overhangs as if it were whole"
     return None
+
+
+@misread(SKIPPED_START, "Conv", *POOLS, unless=readings.SKIPPED_START)
+def stride_above_window(node: Node, context: Context) -> str | None:
+    if not node.attrs.get("auto_pad", "").startswith("SAME") or NO_SURPLUS in node.marks:
+        return None
+    # On any surplus, some of ONNX Runtime's pools fail. That matters where they may be taken out of their branch.
+    may_fail = node.op in ("MaxPool", "AveragePool") and (context.in_branch or FITTED in node.marks)
+    harmless = 0 if may_fail else unskipped(node) + 1
+    for axis in axes_of(node):
+        surplus = axis.length - (dims.ceildiv(axis.length, axis.stride) - 1) * axis.stride - axis.reach
+        if axis.stride - axis.reach > harmless and not context.ranges.at_least(harmless, surplus):
+            return "with SAME padding and a stride above the window, TensorRT starts elsewhere than ONNX Runtime"
+    return None
+
+
+def unskipped(node: Node) -> int:
+    """ONNX Runtime skips half of the input that no window covers, after taking this many elements off it."""
+    return int(node.op == "Conv") + int(node.attrs["auto_pad"] == "SAME_LOWER")
 
 
 @misread(SIGNED_POWERS, "GlobalLpPool", unless=readings.POOLED_MAGNITUDES)

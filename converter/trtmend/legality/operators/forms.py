@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from trtmend.analysis.conditionals import deciding_inputs
+from trtmend.analysis.shapes import window_spans
 from trtmend.analysis.traits import Trait, kinds_with
 from trtmend.analysis.values import integers, single_element
 from trtmend.legality.misread.plugins import is_plugin_scatter
@@ -125,7 +126,19 @@ def _pool(node: Node, context: Context) -> str:
         return f"TensorRT has no {len(kernel)}-D {node.op}"
     if len(kernel) < 3 and math.prod(kernel) > MAX_WINDOW and not context.backend.has(forms.LARGE_WINDOWS):
         return f"TensorRT pools at most {MAX_WINDOW:,} elements, and this window has {math.prod(kernel):,}"
+    if not node.attrs.get("auto_pad", "").startswith("SAME") and _may_outgrow_its_input(node, context):
+        return f"TensorRT's {node.op} needs an input as long as its window, and it may be shorter"
     return ""
+
+
+def _may_outgrow_its_input(node: Node, context: Context) -> bool:
+    """Nothing is said of a size that has no range, since no engine is built without one."""
+    ranges = context.ranges
+    for length, (window, padding) in zip((node.inputs[0].shape or ())[2:], window_spans(node) or (), strict=False):
+        is_open = any(symbol.kind == "input" and symbol not in ranges.sizes for symbol in dims.symbols(length))
+        if not is_open and window - padding > 1 and not ranges.at_least(length, window - padding):
+            return True
+    return False
 
 
 def _convolution(node: Node, context: Context) -> str:

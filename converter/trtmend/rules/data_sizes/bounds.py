@@ -28,6 +28,7 @@ from trtmend.rewriting.exits import Declined
 from trtmend.rewriting.rule import Outcome, Replacement, Site, rule
 from trtmend.rewriting.sizes import size_value
 from trtmend.rules.data_sizes.fence import fenced
+from trtmend.rules.operators.remainders import steps_to_cover
 from trtmend.rules.resize.gathers import resize_by_gathers
 
 _CODES = (SHAPE_FROM_DATA, SHAPE_FROM_INPUT)
@@ -135,7 +136,7 @@ def bound_range(site: Site) -> Outcome:
     elif span.dtype in types.INTEGERS:
         count = (span + step - b.where(step < 0, -1, 1).cast(step.dtype)) / step
     else:
-        count = b.ceil(span / step)
+        count = steps_to_cover(site, span, step)
     if count.dtype in types.FLOATS:
         count = b.minimum(count.cast(types.FLOAT), 2.0**40)  # so that infinity counts as too long
     bound = _Bound(site, 0)

@@ -9,6 +9,7 @@ from trtmend.rewriting.builder import Value
 from trtmend.rewriting.exits import Declined
 from trtmend.rewriting.rule import Outcome, Site, rule
 from trtmend.rules.data_sizes.views import Views
+from trtmend.rules.loops.mapping import for_each
 
 _DOES_MORE = "it does more than append one piece in each of a given number of iterations"
 
@@ -30,11 +31,10 @@ def paste_in_final_size(site: Site) -> Outcome:
         views = Views(b, {body.inputs[0]: counter.tensor})
         for inner in nodes:
             views.add(inner)
-        pasted = (views.whole(piece, [b.constant(1), *lengths]) for piece, lengths in zip(pieces, sizes, strict=True))
-        return [b.op("Identity", b.constant(True)), *pasted]
+        return [views.whole(piece, [b.constant(1), *lengths]) for piece, lengths in zip(pieces, sizes, strict=True)]
 
     count = b.maximum(b.scalar(site.inputs[0]), 0)
-    stacks = b.loop(count, b.constant(True), [], paste)
+    stacks = for_each(b, count, paste)
     joined = [b.reshape(stack, [count, *lengths]) for stack, lengths in zip(stacks, sizes, strict=True)]
     return [new if start.shape[0] == 0 else b.concat([start, new]) for start, new in zip(starts, joined, strict=True)]
 

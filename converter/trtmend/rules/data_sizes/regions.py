@@ -13,8 +13,10 @@ from trtmend.model import types
 from trtmend.rewriting.builder import Builder, Value
 from trtmend.rewriting.lowering import lowering
 from trtmend.rules.data_sizes.windows import over_window
+from trtmend.rules.operators.common import column
 
-MAX_UNROLLED_RATIO = 2  # samples along each side of a bin
+TILE = 4  # the pixels along each side of a bin that one step reads
+_NEAR = 6  # adaptive samples lie over half a pixel apart, so no more of them touch one pixel
 _NEUTRAL = {"avg": 0.0, "max": -np.inf}
 
 
@@ -39,10 +41,25 @@ def _both(b: Builder, rows: Value, columns: Value) -> Value:
     return b.unsqueeze(rows, 2) & b.unsqueeze(columns, 1)
 
 
-def _over_bins(b: Builder, down: Value, across: Value, start: Value, add: Callable[..., Value]) -> Value:
-    """`total = add(total, i, j)` over the largest bin."""
-    rows, columns = (b.op("ReduceMax", b.pad(b.reshape(n, [-1]), 0, 0, 1), keepdims=0) for n in (down, across))
-    return over_window(b, rows, columns, [start], lambda i, j, total: [add(total, i, j)])[0]
+def _outer(b: Builder, rows: Value, columns: Value) -> Value:
+    return b.unsqueeze(rows, 2, 3) * b.unsqueeze(columns, 1, 3)
+
+
+def _over_bins(b: Builder, down: Value, across: Value, side: int, start: Value, add: Callable[..., Value]) -> Value:
+    """`total = add(total, i, j)` over the largest bin, for a square of this side in each trip."""
+
+    def square(i: Value, j: Value, total: Value) -> list[Value]:
+        for row, place in itertools.product(range(side), repeat=2):
+            total = add(total, i * float(side) + float(row), j * float(side) + float(place))
+        return [total]
+
+    most = (
+        n if n.rank == 0 else b.op("ReduceMax", b.pad(b.reshape(n, [-1]), 0, 0, 1), keepdims=0) for n in (down, across)
+    )
+    rows, columns = (b.ceil(n / float(side)) for n in most)
+    if rows.constant == 1 and columns.constant == 1:
+        return square(b.constant(0.0), b.constant(0.0), start)[0]
+    return over_window(b, rows, columns, [start], square)[0]
 
 
 @dataclass(frozen=True)
@@ -59,12 +76,36 @@ class _Bins:
 
     def __init__(self, b: Builder, start: Value, extent: Value, bins: int, length: Value, ratio: int) -> None:
         self._b, self._length, self._size = b, length.cast(types.FLOAT), extent / float(bins)
+        self._count = length
         self._starts = start + np.arange(bins, dtype=np.float32) * self._size
         self.samples = b.constant(float(ratio)) if ratio > 0 else b.maximum(b.ceil(self._size), 0)
 
+    @functools.cached_property
+    def pixels(self) -> tuple[Value, Value]:
+        """The first that a bin's samples touch, and how many."""
+        b, last = self._b, self._length - 1
+        low, high = (b.floor(self._place(number)) for number in (b.constant(0.0), self.samples - 1))
+        first = b.where(low > 0, b.minimum(low, last), 0.0)
+        return first, b.where(high > -2, b.clip(high + 1, 0, last) - first + 1, 0.0)
+
+    def weights(self) -> Value:
+        """[offsets, regions, bins]: from a bin's first pixel on, the sum of its weights, or -1 for none."""
+        b = self._b
+        place = self.pixels[0] + column(b, b.arange(self._count + TILE).cast(types.FLOAT), 2)
+        earliest = b.maximum(b.floor((place - 1 - self._starts) / self._size * self.samples - 0.5), 0)
+        total, is_touched = b.constant(0.0), b.constant(False)
+        for sample in (self.sample(earliest + float(later)) for later in range(_NEAR)):
+            for tap, weight in sample.taps:
+                touches = b.equal(tap, place) & sample.is_inside
+                total, is_touched = total + b.where(touches, weight, 0.0), is_touched | touches
+        return b.where(is_touched, total, -1.0)
+
+    def _place(self, number: Value) -> Value:
+        return self._starts + (number + 0.5) * self._size / self._b.maximum(self.samples, 1)
+
     def sample(self, number: Value) -> _Sample:
         b, length = self._b, self._length
-        x = self._starts + (number + 0.5) * self._size / b.maximum(self.samples, 1)
+        x = self._place(number)
         is_wanted = number < self.samples
         is_inside = (x >= -1) & (x <= length) & is_wanted
         x = b.where(is_inside, b.clip(x, 0, length - 1), 0.0)
@@ -96,26 +137,41 @@ def roi_align(
     across = _Bins(b, left, width, output_width, pixels.width, sampling_ratio)
     combine = Value.__add__ if mode == "avg" else b.maximum
 
-    def add(total: Value | None, i: Value, j: Value) -> Value:
-        row, column = down.sample(i), across.sample(j)
-        is_inside = _both(b, row.is_inside, column.is_inside)
+    def add_sample(total: Value, i: Value, j: Value) -> Value:
+        row, place = down.sample(i), across.sample(j)
+        is_inside = _both(b, row.is_inside, place.is_inside)
         terms = (
-            pixels.at(y, x, is_inside) * (b.unsqueeze(vertical, 2, 3) * b.unsqueeze(horizontal, 1, 3))
-            for (y, vertical), (x, horizontal) in itertools.product(row.taps, column.taps)
+            pixels.at(y, x, is_inside) * _outer(b, vertical, horizontal)
+            for (y, vertical), (x, horizontal) in itertools.product(row.taps, place.taps)
         )
-        sample = functools.reduce(combine, terms)
-        if total is None:
-            return sample
-        if mode == "avg" or sampling_ratio > 0:
-            return combine(total, sample)
-        return b.where(b.unsqueeze(row.is_wanted & column.is_wanted, 2, 3), combine(total, sample), total)
+        sample, is_wanted = functools.reduce(combine, terms), row.is_wanted & place.is_wanted
+        if mode == "avg" or is_wanted.constant is not None:
+            return total if is_wanted.constant == 0 else combine(total, sample)
+        return b.where(b.unsqueeze(is_wanted, 2, 3) if is_wanted.rank else is_wanted, combine(total, sample), total)
 
-    if 0 < sampling_ratio <= MAX_UNROLLED_RATIO:
-        first, *others = itertools.product([b.constant(float(n)) for n in range(sampling_ratio)], repeat=2)
-        total = functools.reduce(lambda total, place: add(total, *place), others, add(None, *first))
+    def add_pixel(weights: tuple[Value, Value], total: Value, i: Value, j: Value) -> Value:
+        """A pixel's weight is its row's times its column's."""
+        vertical, horizontal = b.gather(weights[0], i.cast(types.INT64)), b.gather(weights[1], j.cast(types.INT64))
+        found = pixels.at(down.pixels[0] + i, across.pixels[0] + j, _both(b, vertical > -1.0, horizontal > -1.0))
+        return total + found * _outer(b, vertical, horizontal)
+
+    start = b.unfolded(
+        "Expand",
+        b.constant(_NEUTRAL[mode], types.FLOAT),
+        b.vector([b.dim(rois, 0), output_height, output_width, pixels.channels]),
+    )
+    if mode == "avg" and sampling_ratio <= 0:
+        add = functools.partial(add_pixel, (down.weights(), across.weights()))
+        total = _over_bins(b, down.pixels[1], across.pixels[1], TILE, start, add)
     else:
-        sizes: list[Value | int] = [b.dim(rois, 0), output_height, output_width, pixels.channels]
-        total = _over_bins(b, down.samples, across.samples, b.full(sizes, _NEUTRAL[mode], types.FLOAT), add)
+        total = _over_bins(
+            b,
+            down.samples,
+            across.samples,
+            min(sampling_ratio, TILE) if sampling_ratio > 0 else TILE // 2,
+            start,
+            add_sample,
+        )
     count = down.samples * across.samples
     count = b.unsqueeze(count, 2, 3) if count.rank else count
     if mode == "avg":
@@ -125,7 +181,7 @@ def roi_align(
     return b.transpose(total, [0, 3, 1, 2]).cast(x.dtype)
 
 
-@lowering("MaxRoiPool", action="computed by a Loop over the pixels of the largest bin")
+@lowering("MaxRoiPool", action="computed by a Loop over tiles of the largest bin")
 def max_roi_pool(b: Builder, x: Value, rois: Value, *, pooled_shape: list[int], spatial_scale: float) -> Value:
     """MaxRoiPool(x)[r, c, i, j] = the maximum of x over the whole pixels of bin (i, j), or 0 if it has none"""
     rois = rois.cast(types.FLOAT)
@@ -146,7 +202,7 @@ def max_roi_pool(b: Builder, x: Value, rois: Value, *, pooled_shape: list[int], 
         return b.maximum(total, pixels.at(y + i, x0 + j, _both(b, heights > i, widths > j)))
 
     start = b.full([b.dim(rois, 0), *pooled_shape, pixels.channels], float(np.finfo(np.float32).min), types.FLOAT)
-    largest = _over_bins(b, heights, widths, start, add)
+    largest = _over_bins(b, heights, widths, TILE, start, add)
     pooled = b.where(b.unsqueeze(_both(b, heights > 0, widths > 0), 3), largest, 0.0)
     return b.transpose(pooled, [0, 3, 1, 2]).cast(x.dtype)
 

@@ -4,18 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from trtmend.model import types
 from trtmend.rewriting.builder import Builder, Value
 
 
 def over_window(
     b: Builder, rows: Value, columns: Value, state: Sequence[Value], update: Callable[..., Sequence[Value]]
 ) -> list[Value]:
-    """`state = update(i, j, *state)` for each i below `rows` and j below `columns`, and at least for (0, 0)."""
-    zero = b.constant(0, rows.dtype)
+    """`state = update(i, j, *state)` for each i below `rows` and j below `columns`, and at least for (0, 0).
 
-    def step(_: Value, i: Value, j: Value, *state: Value) -> list[Value]:
-        goes_right = j + 1 < columns
-        next_i = b.where(goes_right, i, i + 1)
-        return [next_i < rows, next_i, b.where(goes_right, j + 1, zero), *update(i, j, *state)]
+    The host learns the count once, so no trip waits for it.
+    """
+    down, across = (b.maximum(count.cast(types.INT64), 1) for count in (rows, columns))
+    goes_on = b.constant(True)
 
-    return b.loop(None, b.constant(True), [zero, zero, *state], step)[2:]
+    def step(trip: Value, *state: Value) -> list[Value]:
+        i, j = (place.cast(rows.dtype) for place in (trip / across, trip % across))
+        return [b.op("Identity", goes_on), *update(i, j, *state)]
+
+    return b.loop(down * across, goes_on, state, step)

@@ -92,13 +92,13 @@ def raise_in_integers(b: Builder, x: Value, exponent: Value) -> Value:
     return b.op("Pow", x, exponent.cast(x.dtype))
 
 
-@lowering("Mod", fixes=[arithmetic.INFINITE_DIVISOR], action="passed over where the divisor is the larger")
-def keep_small_dividend(b: Builder, x: Value, y: Value, *, fmod: int) -> Value:
-    """fmod(x, y) = x where |x| < |y|"""
-    remainder = b.op("Mod", x, y, fmod=fmod)
-    if remainder.tensor.producer:
-        remainder.tensor.producer.mark(arithmetic.NEEDS_NO_INFINITY)
-    return b.where(abs(x) < abs(y), x, remainder)
+@rule("ReduceMean", fixes=[arithmetic.EMPTY_MEAN], action="computed as a sum over a count of at least 1")
+def mean_as_sum(site: Site) -> Outcome:
+    """ReduceMean(x) = ReduceSum(x) / max(the number of elements, 1)"""
+    b, node, x = site.b, site.node, site.inputs[0]
+    axes, wide = arithmetic.reduced_axes(node) or [], at_least_float(x)
+    count = b.maximum(b.product([b.dim(x, axis) for axis in axes]), 1).cast(wide.dtype)
+    return (b.along("ReduceSum", wide, axes, keepdims=node.attrs.get("keepdims", 1)) / count).cast(x.dtype)
 
 
 @lowering("MatMul", fixes=[arithmetic.VECTOR_PRODUCT], action="multiplied as a matrix of one row")

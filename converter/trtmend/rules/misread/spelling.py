@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from trtmend.analysis.extents import MAX_BOUND
 from trtmend.analysis.schemas import signature_of
 from trtmend.analysis.values import integers
 from trtmend.legality import defaults
@@ -15,6 +16,7 @@ from trtmend.rewriting.exits import Declined
 from trtmend.rewriting.lowering import lowering
 from trtmend.rewriting.rule import Outcome, Site, rule
 from trtmend.rules.operators.bodies import inlined_body
+from trtmend.rules.operators.remainders import steps_to_cover
 
 MAX_SCANNED_BATCH = 64
 
@@ -103,10 +105,22 @@ def end_before_the_start(site: Site) -> Outcome:
 
 @rule("Range", fixes=[operands.RANGE_LENGTH], action="counted in integers")
 def count_range_exactly(site: Site) -> Outcome:
-    """Range(start, limit, step) = start + step * (0, 1, ... n - 1), with n worked out in double"""
-    b, (start, _, step) = site.b, site.inputs
-    count = operands.range_length(*(np.asarray(x.constant) for x in site.inputs))
+    """Range(start, limit, step) = start + step * (0, 1, ... n - 1), with n worked out exactly"""
+    b, (start, limit, step) = site.b, site.inputs
+    if all(x.constant is not None for x in site.inputs):
+        count = b.constant(operands.range_length(*(np.asarray(x.constant) for x in site.inputs)))
+    else:
+        count = b.scalar(steps_to_cover(site, limit - start, step)).cast(types.INT64)
     return start + step * b.arange(count).cast(start.dtype)
+
+
+@rule("OneHot", fixes=[operands.WIDE_CLASSES], action="given indices that are clamped just outside the classes")
+def clamp_classes(site: Site) -> Outcome:
+    """OneHot(i) = OneHot(clip(i, -2²⁴, 2²⁴))"""
+    b, (indices, depth, values) = site.b, site.inputs
+    if depth.constant is None or depth.constant.item() >= MAX_BOUND:
+        raise Declined(f"its depth is no constant below {MAX_BOUND:,}")
+    return b.like(site.node, [b.clip(indices, -MAX_BOUND, MAX_BOUND), depth, values])
 
 
 @rule("Dropout", fixes=[operands.DROPOUT_MASK], action="given a mask that keeps everything")

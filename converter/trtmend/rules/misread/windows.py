@@ -6,6 +6,7 @@ from trtmend.legality.misread import windows
 from trtmend.rewriting.builder import Builder, Value
 from trtmend.rewriting.exits import Declined
 from trtmend.rewriting.rule import Outcome, Site, rule
+from trtmend.rules.operators.common import ceil_div
 
 
 @rule(*windows.POOLS, fixes=[windows.PADS_BESIDE_VALID], action="given no pads")
@@ -29,6 +30,21 @@ def pad_for_the_last_window(site: Site) -> Outcome:
     added = [0] * len(axes) + [total - own for total, own in zip(wider, after, strict=True)]
     padded = b.op("Pad", x, [0, 0, *before, 0, 0, *after]) if any(before + after) else x
     return b.like(node, [padded], pads=added, ceil_mode=None, auto_pad=None, count_include_pad=None)
+
+
+@rule("Conv", *windows.POOLS, fixes=[windows.SKIPPED_START], action="given only the part that its windows cover")
+def cut_surplus(site: Site) -> Outcome:
+    """op<SAME>(x) = op<SAME>(x[start : start + covered]), where the stride leaves a surplus, of which it skips half"""
+    b, node, (x, *others) = site.b, site.node, site.inputs
+    for position, axis in enumerate(windows.axes_of(node), 2):
+        if axis.stride > axis.reach:
+            length = b.dim(x, position)
+            covered = (ceil_div(length, axis.stride) - 1) * axis.stride + axis.reach
+            start = b.maximum(length - covered - windows.unskipped(node), 0) / 2
+            x = b.slice(x, start, start + covered, position)
+    results = b.like(node, [x, *others])
+    b.nodes[-1].mark(windows.NO_SURPLUS)
+    return results
 
 
 @rule("GlobalLpPool", fixes=[windows.SIGNED_POWERS], action="given the magnitudes")

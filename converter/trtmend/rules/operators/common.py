@@ -74,7 +74,7 @@ def picked(b: Builder, rows: Value, positions: Value) -> Value:
 
 def zeros(b: Builder, sizes: Sequence[Value | int], dtype: int) -> Value:
     """As a node, since a folded `b.full` would be stored in the file."""
-    return b.value(b.make("Expand", [b.constant(0, dtype).tensor, b.vector(sizes).tensor], 1, {}).outputs[0])
+    return b.unfolded("Expand", b.constant(0, dtype), b.vector(sizes))
 
 
 def column(b: Builder, x: Value, trailing: int = 1) -> Value:

@@ -12,6 +12,7 @@ from trtmend.rewriting.builder import Builder, Value
 _UNIT = 1 << 23  # of the exponent field
 _LARGEST = float(np.finfo(np.float32).max)
 _QUIET_NAN = 0x7FC00000
+_BIAS = 150  # of the exponent field, where the digits are a whole number
 SIGN_BIT = -(1 << 31)
 
 
@@ -39,10 +40,19 @@ def float_from(b: Builder, bits: Value) -> Value:
     is_negative = bits < 0
     magnitude = bits - is_negative.cast(types.INT32) * SIGN_BIT
     exponent, fraction = magnitude / _UNIT, magnitude % _UNIT
-    digits = (fraction + b.minimum(exponent, 1) * _UNIT).cast(types.FLOAT)
-    # In two factors, as the smallest powers are too small for a normal float.
-    powers = np.maximum(np.arange(256), 1) - 150
-    for part in (powers // 2, powers - powers // 2):
-        digits = digits * b.gather(b.constant(2.0**part, types.FLOAT), exponent)
+    digits = scaled(b, (fraction + b.minimum(exponent, 1) * _UNIT).cast(types.FLOAT), b.maximum(exponent, 1) - _BIAS)
     size = b.where(b.equal(exponent, 255), b.where(b.equal(fraction, 0), math.inf, math.nan), digits)
     return size * b.where(is_negative, -1.0, 1.0)
+
+
+def split(b: Builder, x: Value) -> tuple[Value, Value]:
+    """Two int32 such that |x| = digits · 2^exponent, for a finite x."""
+    bits = magnitude_bits(b, x)
+    field = b.maximum(bits / _UNIT, 1)
+    return bits - (field - 1) * _UNIT, field - _BIAS
+
+
+def scaled(b: Builder, x: Value, exponent: Value) -> Value:
+    """x · 2^exponent, from -252 to 252. In two factors, since one could not hold the power."""
+    powers, half = b.constant(2.0 ** np.arange(-126, 127), types.FLOAT), exponent / 2
+    return x * b.gather(powers, half + 126) * b.gather(powers, exponent - half + 126)

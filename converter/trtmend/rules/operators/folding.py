@@ -12,6 +12,7 @@ from onnx import helper
 from trtmend.analysis.traits import Trait, has
 from trtmend.legality.operators import UNSUPPORTED_FORM
 from trtmend.legality.problem import MISSING_OPERATOR
+from trtmend.legality.tensors import DOUBLE
 from trtmend.model import types
 from trtmend.model.graph import Node
 from trtmend.rewriting.emitter import MAX_FOLDED_ELEMENTS
@@ -22,7 +23,7 @@ from trtmend.rules.operators.bodies import node_proto
 _INEXACT_ON_ONNXRUNTIME = ("DFT", "STFT")
 
 
-@rule(fixes=[MISSING_OPERATOR, UNSUPPORTED_FORM], action="computed once, since its inputs are constant")
+@rule(fixes=[MISSING_OPERATOR, UNSUPPORTED_FORM, DOUBLE], action="computed once, since its inputs are constant")
 def fold_constant_node(site: Site) -> Replacement:
     """op(constants) = its result, as a constant"""
     node = site.node

@@ -12,7 +12,7 @@ from trtmend.rewriting.builder import Builder, Value
 from trtmend.rewriting.exits import Declined
 from trtmend.rewriting.lowering import lowering
 from trtmend.rewriting.rule import Site
-from trtmend.rules.operators.common import at_least_float, bound_of, column, delayed, in_computing_type, stored
+from trtmend.rules.operators.common import at_least_float, column, stored
 
 MAX_DETERMINANT = 32  # each row takes a step of about twenty nodes
 
@@ -34,17 +34,15 @@ def expm1_by_series(b: Builder, x: Value) -> Value:
 
 
 @lowering("Log1p", action="computed with a series near 0, and with Log elsewhere")
-def log1p_by_series(b: Builder, x: Value, *, site: Site) -> Value:
+def log1p_by_series(b: Builder, x: Value) -> Value:
     """Log1p(x) = 2s · (1 + s²/3 + … + s¹⁴/15) with s = x / (2 + x) for |x| < 1/2, else log(1 + x)"""
-    if x.dtype == types.DOUBLE and site.node.origin.op == "Log1p":  # within LogCumSumExp it is never near -1
-        raise Declined("its result depends on digits that float32 does not have")
     wide = x.cast(types.FLOAT)
     doubled = wide / (wide * 0.5 + 1.0)
     near = doubled * _polynomial(doubled * doubled * 0.25, [1 / n for n in range(1, 16, 2)])
     return b.where(abs(wide) < 0.5, near, b.op("Log", wide + 1.0)).cast(x.dtype)
 
 
-def _along_chosen_axis(b: Builder, x: Value, axis: Value, along: Callable[[int], Value]) -> Value:
+def along_chosen_axis(b: Builder, x: Value, axis: Value, along: Callable[[int], Value]) -> Value:
     """For an operator that keeps the shape: if the axis comes at run time, every one is computed."""
     if x.rank == 0:
         raise Declined("its input has no axis")
@@ -59,22 +57,7 @@ def _along_chosen_axis(b: Builder, x: Value, axis: Value, along: Callable[[int],
 @lowering("CumSum", fixes=[COMPUTED_AXES], action="computed along every axis, of which the input picks one")
 def cumsum_along_any_axis(b: Builder, x: Value, axis: Value, *, exclusive: int, reverse: int) -> Value:
     """CumSum(x, axis) = Where(axis = 0, CumSum(x, 0), Where(axis = 1, CumSum(x, 1), …))"""
-    return _along_chosen_axis(b, x, axis, lambda own: b.op("CumSum", x, own, exclusive=exclusive, reverse=reverse))
-
-
-@lowering("CumProd", action="computed by doubling")
-def cumprod_by_doubling(b: Builder, x: Value, axis: Value, *, exclusive: int, reverse: int, site: Site) -> Value:
-    """CumProd(x) = y after y ← y · (y moved on by d, with ones behind it), for d = 1, 2, 4, …"""
-
-    step = -1 if reverse else 1
-
-    def along(own: int) -> Value:
-        y = delayed(b, in_computing_type(x), own, step, 1) if exclusive else in_computing_type(x)
-        for bit in range(max(bound_of(site, x.shape[own], "its length") - 1, 0).bit_length()):
-            y = stored(b, y * delayed(b, y, own, step << bit, 1))
-        return y
-
-    return _along_chosen_axis(b, x, axis, along).cast(x.dtype)
+    return along_chosen_axis(b, x, axis, lambda own: b.op("CumSum", x, own, exclusive=exclusive, reverse=reverse))
 
 
 @lowering("Det", action="computed by Gaussian elimination")

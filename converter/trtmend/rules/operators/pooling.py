@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
 from trtmend.legality.operators import UNSUPPORTED_FORM
 from trtmend.model import types
 from trtmend.model.graph import Node
@@ -25,7 +27,9 @@ def pool_by_axes(site: Site) -> Outcome:
     if node.op == "MaxPool":
         if any(tensor.consumers or tensor.exits for tensor in node.outputs[1:] if tensor.name):
             raise Declined("its indices are used")
-        return Replacement({node.outputs[0]: _pooled(b, "MaxPool", y, axes).cast(x.dtype)})
+        greatest = _pooled(b, "MaxPool", _without_nan(b, y), axes)
+        first = _first_of_each(b, y, axes)
+        return Replacement({node.outputs[0]: b.where(b.op("IsNaN", first), first, greatest).cast(x.dtype)})
     if node.op == "LpPool":
         p = float(node.attrs.get("p", 2))
         if p < 1:
@@ -39,6 +43,21 @@ def pool_by_axes(site: Site) -> Outcome:
         first, end = axis.taps_within(*((-axis.before, axis.length + axis.after) if counts_pads else (0, axis.length)))
         factor = column(b, factor) * (axis.taps.cast(types.FLOAT) / b.maximum(end - first, 1).cast(types.FLOAT))
     return (_pooled(b, "AveragePool", y, axes) * factor).cast(x.dtype)
+
+
+def _without_nan(b: Builder, x: Value) -> Value:
+    """ONNX Runtime passes over a NaN, unless that is the first element of its window."""
+    return b.where(b.op("IsNaN", x), -math.inf, x)
+
+
+def _first_places(b: Builder, axis: Windows) -> Value:
+    return b.clip(axis.starts + axis.taps_within(0, axis.length)[0] * axis.dilation, 0, axis.length - 1)
+
+
+def _first_of_each(b: Builder, x: Value, axes: list[Windows]) -> Value:
+    for position, axis in enumerate(axes, 2):
+        x = b.gather(x, _first_places(b, axis), position)
+    return x
 
 
 def _may_overhang(node: Node, axis: Windows) -> bool:
@@ -88,8 +107,8 @@ def max_pool_with_indices(site: Site) -> Outcome:
     axes, sizes = _windows(site), b.dims(x)
     planes, lengths = sizes[0] * sizes[1], sizes[2:]
     # With the planes last, each gather copies whole rows.
-    y = b.move_axis(b.reshape(x.cast(types.FLOAT), [planes, *lengths]), 0, -1)
-    index = None
+    y = b.move_axis(b.reshape(_without_nan(b, x.cast(types.FLOAT)), [planes, *lengths]), 0, -1)
+    index, first_index = None, b.constant(0)
     for position, axis in reversed(list(enumerate(axes))):
         trailing = len(axes) - position
         first, end = (column(b, axis.starts + tap * axis.dilation) for tap in axis.taps_within(0, axis.length))
@@ -100,18 +119,23 @@ def max_pool_with_indices(site: Site) -> Outcome:
         source = b.maximum(source, column(b, b.gather(table, 0, 1), trailing))
         source = b.minimum(source, axis.length - 1)
         y = b.op("GatherElements", y, source, axis=position)
-        offset = source * b.product(lengths[:position] if node.attrs.get("storage_order") else lengths[position + 1 :])
+        pitch = b.product(lengths[:position] if node.attrs.get("storage_order") else lengths[position + 1 :])
+        offset, first_index = source * pitch, column(b, _first_places(b, axis) * pitch, trailing - 1) + first_index
         index = offset if index is None else offset + b.op("GatherElements", index, source, axis=position)
     assert index is not None
-    index = index + b.arange(planes) * b.product(lengths)
     shape = [*sizes[:2], *(axis.count for axis in axes)]
-    results = [b.reshape(b.move_axis(result, -1, 0), shape) for result in (y.cast(x.dtype), index)]
+    y, index = (b.reshape(b.move_axis(result, -1, 0), shape) for result in (y, index))
+    first = _first_of_each(b, x.cast(types.FLOAT), axes)
+    starts_with_nan = b.op("IsNaN", first)
+    plane_starts = column(b, b.reshape(b.arange(planes) * b.product(lengths), sizes[:2]), len(axes))
+    results = [
+        b.where(starts_with_nan, first, y).cast(x.dtype),
+        b.where(starts_with_nan, first_index, index) + plane_starts,
+    ]
     return results[: len(node.outputs)]
 
 
-@lowering(
-    "MaxUnpool", action="scattered into zeros; unless windows overlap, no index may repeat, as none of MaxPool's does"
-)
+@lowering("MaxUnpool", action="scattered into zeros")
 def unpool_by_scatter(
     b: Builder,
     x: Value,
@@ -123,7 +147,7 @@ def unpool_by_scatter(
     strides: list[int] | None = None,
     site: Site,
 ) -> Value:
-    """MaxUnpool(x, indices) = zeros, with x at these flat indices; where windows overlap, the last value wins"""
+    """MaxUnpool(x, indices) = zeros, with x at these flat indices; where one repeats, the last value wins"""
     sizes, rank = b.dims(x), len(kernel_shape)
     strides, _, pads = steps_of(site.node, rank)
     if output_shape is None:
@@ -133,7 +157,20 @@ def unpool_by_scatter(
         shape = [b.gather(output_shape, axis) for axis in range(x.rank)]
     count, places = b.product(sizes), b.product(shape)
     targets, values = b.reshape(indices, [count]), b.reshape(x, [count])
-    if all(taps <= step for taps, step in zip(kernel_shape, strides, strict=True)):
+    if _never_repeat(indices):
         return b.reshape(b.op("ScatterND", zeros(b, [places], x.dtype), column(b, targets), values), shape)
     table = zeros(b, [places, 1], x.dtype)
     return b.reshape(scattered_rows(site, table, targets, column(b, values), "none"), shape)
+
+
+def _never_repeat(indices: Value) -> bool:
+    """As those of a MaxPool whose windows do not overlap."""
+    maker = indices.tensor.producer
+    if indices.constant is not None:
+        return len(np.unique(indices.constant)) == indices.constant.size
+    if maker is None or maker.origin.op != "MaxPool" or maker.origin.proto is None:
+        return False
+    lists = {attribute.name: list(attribute.ints) for attribute in maker.origin.proto.attribute}
+    ones = [1] * len(lists["kernel_shape"])
+    axes = zip(lists["kernel_shape"], lists.get("strides", ones), lists.get("dilations", ones), strict=True)
+    return all((taps - 1) * dilation < stride for taps, stride, dilation in axes)

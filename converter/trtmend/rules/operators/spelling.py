@@ -5,6 +5,7 @@ from __future__ import annotations
 from trtmend.analysis.shapes import TO_THE_END
 from trtmend.analysis.traits import Trait, kinds_with
 from trtmend.analysis.values import integers
+from trtmend.legality import invalid
 from trtmend.legality.operators import UNSUPPORTED_FORM
 from trtmend.legality.operators.forms import OUTER_AXIS, RANKING, ranked_axis
 from trtmend.legality.operators.operands import (
@@ -37,6 +38,17 @@ def drop_empty_operands(site: Site) -> Outcome:
     while not outputs[-1].name:
         outputs.pop()
     return Replacement(dict(zip(outputs, site.b.like(site.node, inputs, outputs), strict=True)))
+
+
+@rule(*invalid.LISTS, fixes=[invalid.OPERAND_RANK], action="given the same numbers as a vector, their only meaning")
+def list_as_vector(site: Site) -> Outcome:
+    """Tile(x, [[n, m]]) = Tile(x, [n, m]), and so for the other lists of sizes"""
+    b, inputs = site.b, site.inputs
+    for position in invalid.misshapen_lists(site.node):
+        if sum(length != 1 for length in inputs[position].shape) > 1:
+            raise Declined("a table of numbers can be read as a list in more than one order")
+        inputs[position] = b.reshape(inputs[position], [b.product(b.dims(inputs[position]))])
+    return b.like(site.node, inputs)
 
 
 @rule(*sorted(kinds_with(Trait.RECURRENT)), fixes=[ZERO_STATE], action="given initial states of zeros")

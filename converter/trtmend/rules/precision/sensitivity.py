@@ -15,9 +15,10 @@ from trtmend.model import types
 from trtmend.model.exporter import RULE_KEY
 from trtmend.model.graph import Node, Tensor
 from trtmend.rewriting.rule import Rule
-from trtmend.rules import doubles, float8
+from trtmend.rules import float8
 from trtmend.rules.data_sizes import suppression, unique
-from trtmend.rules.operators import bitwise, numeric, powers, scatter, spelling, top_k
+from trtmend.rules.doubles import sizes, whole
+from trtmend.rules.operators import bitwise, numeric, powers, remainders, running_product, scatter, spelling, top_k
 from trtmend.rules.operators import products as integer_products
 from trtmend.rules.precision.positions import position_nodes
 from trtmend.rules.precision.retyping import data_operands
@@ -26,8 +27,9 @@ from trtmend.targets import Target
 
 MASK_LEVEL = -8192.0  # a constant below this is added to scores to mask them, and would swallow them in 16 bits
 _EXACT_FAMILIES = (
+    *(sizes, whole, remainders, running_product),
     *(dynamic, linear, products, qlinear, recurrent),
-    *(bitwise, integer_products, numeric, powers, scatter, top_k, doubles, float8, suppression, unique),
+    *(bitwise, integer_products, numeric, powers, scatter, top_k, float8, suppression, unique),
 )
 _RULES_THAT_NEED_EVERY_BIT = frozenset(
     rule.name for family in _EXACT_FAMILIES for rule in vars(family).values() if isinstance(rule, Rule)

@@ -33,7 +33,9 @@ def resize_natively(site: Site) -> Outcome:
     rounding = "floor" if form.rounding == "legacy" else form.rounding
     if mapping not in limits.NATIVE_MAPPINGS:
         raise Declined("TensorRT's layer lacks its mapping")
-    if form.mode == "nearest" and (data.dtype not in types.FLOATS or not picks_same_pixels(form, rounding)):
+    if form.mode == "nearest" and (
+        data.dtype not in types.FLOATS or not picks_same_pixels(form, rounding, site.ranges)
+    ):
         raise Declined("TensorRT's layer would pick other pixels")
 
     rank, moved = len(form.axes), [axis.index for axis in changed]

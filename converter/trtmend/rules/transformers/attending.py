@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from trtmend.legality.problem import Context
-from trtmend.legality.transformers import keeps_a_key_in_each_row, why_no_fused_kernel
+from trtmend.legality.transformers import hiding_level, keeps_a_key_in_each_row, why_no_fused_kernel
 from trtmend.model import types
 from trtmend.rewriting.builder import Builder, Value
+from trtmend.rules.transformers.blocks import Rows, by_blocks
 
 
 @dataclass(frozen=True)
@@ -18,7 +19,9 @@ class Scoring:
     scale: float = 0.0  # 0: one over the root of the head size
     softcap: float = 0.0
     bias: Value | None = None  # broadcasts to (batch, heads, queries, keys); -inf hides a key
-    may_hide_all: bool = False  # a query may have no key left, and its result is then 0
+    may_hide_all: bool = False  # a query may have no key left
+    hiding_level: Value | float = -math.inf  # a query whose whole bias is at or below this has none
+    keyless: Value | float = math.nan  # the result of such a query, for each row
     sinks: Value | None = None  # for each head, the score of one more key, whose value is 0
     precision: int = types.FLOAT  # of the softmax
     is_inspected: bool = False  # the scores are an output
@@ -36,15 +39,29 @@ def attend(b: Builder, query: Value, key: Value, value: Value, scoring: Scoring,
     Neighbouring query heads share a key head. TensorRT's fused layer computes it where it can.
     """
     fuses = _can_fuse(query, key, value, scoring, context)
-    bias, has_key = scoring.bias, None
+    if fuses or scoring.is_inspected:
+        return _attended(b, query, key, value, scoring, fuses)
+
+    def block(rows: Rows) -> Value:
+        bias = None if scoring.bias is None else rows(scoring.bias)
+        keyless = rows(scoring.keyless) if isinstance(scoring.keyless, Value) else scoring.keyless
+        return _attended(b, rows(query), key, value, replace(scoring, bias=bias, keyless=keyless), fuses=False).output
+
+    return Attended(by_blocks(b, query, key, context.ranges, block))
+
+
+def _attended(b: Builder, query: Value, key: Value, value: Value, scoring: Scoring, fuses: bool) -> Attended:
+    bias, is_keyless = scoring.bias, None
     if bias is not None and (scoring.may_hide_all or fuses):
         bias = _for_each_query(b, bias, query, key) if fuses else bias
         if not keeps_a_key_in_each_row(bias.tensor):
-            has_key = b.along("ReduceMax", bias, [-1]) > -math.inf
-            bias = b.where(has_key, bias, 0)
+            peak = b.along("ReduceMax", bias, [-1])
+            is_keyless = b.binary("LessOrEqual", peak, scoring.hiding_level)
+            is_shifted = fuses and scoring.hiding_level != hiding_level(bias.dtype)  # or the layer would hide more
+            bias = b.where(is_keyless, 0, bias - peak if is_shifted else bias)
 
     def without_keyless(x: Value) -> Value:
-        return x if has_key is None else b.where(has_key, x, 0)
+        return x if is_keyless is None else b.where(is_keyless, scoring.keyless, x)
 
     if fuses:
         scale = {"scale": scoring.scale} if scoring.scale else {}
@@ -61,14 +78,13 @@ def attend(b: Builder, query: Value, key: Value, value: Value, scoring: Scoring,
     return Attended(output, (scaled, capped, biased.cast(query.dtype), without_keyless(weights)))
 
 
+def any_in_row(b: Builder, mask: Value) -> Value:
+    return b.along("ReduceMax", mask.cast(types.INT32), [-1]) > 0
+
+
 def hidden_unless(b: Builder, visible: Value, dtype: int, bias: Value | None = None) -> Value:
     """The bias, or 0, where a key is visible, and -inf elsewhere."""
-    return unfolded(b, "Where", visible, b.constant(0, dtype) if bias is None else bias, b.constant(-math.inf, dtype))
-
-
-def unfolded(b: Builder, op: str, *operands: Value) -> Value:
-    """For masks. At fixed lengths, folding would store a square of queries by keys for each layer."""
-    return b.value(b.make(op, [x.tensor for x in operands], 1, {}).outputs[0])
+    return b.unfolded("Where", visible, b.constant(0, dtype) if bias is None else bias, b.constant(-math.inf, dtype))
 
 
 def positions_of(b: Builder, x: Value) -> Value:

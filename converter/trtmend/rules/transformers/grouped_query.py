@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import math
+from dataclasses import replace
+
+from trtmend.legality.transformers import hiding_level
 from trtmend.model import types
 from trtmend.rewriting.builder import Builder, Value
 from trtmend.rewriting.exits import Declined
 from trtmend.rewriting.lowering import lowering
 from trtmend.rewriting.rule import Site
-from trtmend.rules.transformers.attending import Scoring, attend, hidden_unless, positions_of
+from trtmend.rules.transformers.attending import Scoring, any_in_row, attend, hidden_unless, positions_of
 from trtmend.rules.transformers.caches import append_at
 from trtmend.rules.transformers.heads import cut, for_each_sample, join_heads, split_heads
 from trtmend.rules.transformers.rotary import rotate
@@ -88,12 +92,21 @@ def group_query_attention(
     keys = positions_of(b, key)
     ends = b.minimum(positions + 1, counts) if causal else counts
     visible = keys < ends
+    # ONNX Runtime has a kernel for plain float32. It slides the window on over a prompt's padding, where the other
+    # one stops, and gives 0 for a row that the bias hides, where the other one gives what the formula does.
+    is_plain = query.dtype == types.FLOAT and not softcap and head_sink is None
     if local_window_size >= 0:
-        # ONNX Runtime's kernel for plain float32 slides the window on over a prompt's padding. Its other one stops.
-        slides_on = query.dtype == types.FLOAT and not softcap and head_sink is None
-        visible = visible & (keys >= (positions + 1 if slides_on else ends) - local_window_size)
+        visible = visible & (keys >= (positions + 1 if is_plain else ends) - local_window_size)
     if attention_bias is not None:  # it spans the total length, and the cache may be longer
         attention_bias = b.gather(attention_bias, b.minimum(keys, b.dim(attention_bias, 3) - 1), 3)
     bias = hidden_unless(b, visible, query.dtype, attention_bias)
-    scoring = Scoring(scale, softcap, bias, may_hide_all=local_window_size >= 0, sinks=head_sink)
+    scoring = Scoring(scale, softcap, bias, may_hide_all=local_window_size >= 0, keyless=0.0, sinks=head_sink)
+    if attention_bias is not None and is_plain:
+        is_alone = b.equal(total_length, 1)  # a lone key goes to the other kernel
+        level, keyless = b.where(is_alone, -math.inf, hiding_level(types.FLOAT)), b.where(is_alone, math.nan, 0.0)
+        scoring = replace(scoring, may_hide_all=True, hiding_level=level, keyless=keyless)
+    elif attention_bias is not None and head_sink is None:
+        scoring = replace(scoring, keyless=b.where(any_in_row(b, visible), math.nan, 0.0).cast(query.dtype))
+    elif attention_bias is None:
+        scoring = replace(scoring, hiding_level=hiding_level(query.dtype))
     return [join_heads(b, attend(b, query, key, value, scoring, site.context).output), *presents]

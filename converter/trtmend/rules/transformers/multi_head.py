@@ -11,7 +11,7 @@ from trtmend.rewriting.builder import Builder, Value
 from trtmend.rewriting.exits import Declined
 from trtmend.rewriting.lowering import lowering
 from trtmend.rewriting.rule import Site
-from trtmend.rules.transformers.attending import Scoring, attend, positions_of, unfolded
+from trtmend.rules.transformers.attending import Scoring, attend, positions_of
 from trtmend.rules.transformers.heads import cut, fixed_length, for_each_sample, join_heads, split_heads
 from trtmend.rules.transformers.rotary import rotate
 
@@ -141,8 +141,8 @@ def _bias(
         rows = b.unsqueeze(positions_of(b, query), 1)
         # ONNX Runtime hides nothing from the last query, however many keys there are.
         reach = b.where(rows < b.dim(query, 2) - 1, rows + causal_offset, b.dim(key, 2))
-        is_future, lowest = unfolded(b, "Greater", positions_of(b, key), reach), b.constant(np.finfo(np.float32).min)
-        bias = unfolded(b, "Where", is_future, lowest, b.constant(0.0) if bias is None else bias)
+        is_future, lowest = b.unfolded("Greater", positions_of(b, key), reach), b.constant(np.finfo(np.float32).min)
+        bias = b.unfolded("Where", is_future, lowest, b.constant(0.0) if bias is None else bias)
     if bias is None or attention_bias is None:
         return attention_bias if bias is None else bias
     return bias + attention_bias.cast(types.FLOAT)

@@ -6,13 +6,13 @@ import functools
 import math
 
 from trtmend.legality.problem import MISSING_OPERATOR
-from trtmend.legality.transformers import ATTENTION
+from trtmend.legality.transformers import ATTENTION, hiding_level
 from trtmend.model import types
 from trtmend.rewriting.builder import Builder, Value
 from trtmend.rewriting.exits import Declined
 from trtmend.rewriting.lowering import lowering
 from trtmend.rewriting.rule import Site
-from trtmend.rules.transformers.attending import Scoring, attend, hidden_unless, positions_of, unfolded
+from trtmend.rules.transformers.attending import Scoring, attend, hidden_unless, positions_of
 from trtmend.rules.transformers.heads import for_each_sample, join_heads, split_heads
 
 
@@ -61,19 +61,21 @@ def attention(
         conditions.append(keys < key_counts)
     queries = b.unsqueeze(positions_of(b, query), 1) + first_position
     if is_causal or right_window_size >= 0:
-        conditions.append(unfolded(b, "Less", keys, queries + (1 if is_causal else right_window_size + 1)))
+        conditions.append(b.unfolded("Less", keys, queries + (1 if is_causal else right_window_size + 1)))
     if left_window_size >= 0:
-        conditions.append(unfolded(b, "Greater", keys, queries - (left_window_size + 1)))
+        conditions.append(b.unfolded("Greater", keys, queries - (left_window_size + 1)))
     bias = None if mask is None else _bias_of(b, mask, key, pads=site.context.source_opset >= 24)
     if conditions:
-        bias = hidden_unless(b, functools.reduce(functools.partial(unfolded, b, "And"), conditions), query.dtype, bias)
+        bias = hidden_unless(b, functools.reduce(functools.partial(b.unfolded, "And"), conditions), query.dtype, bias)
 
     scoring = Scoring(
         scale or 0.0,
         softcap,
         bias,
         may_hide_all=mask is not None or key_counts is not None or left_window_size >= 0,
-        precision=softmax_precision or query.dtype,
+        hiding_level=hiding_level(query.dtype),
+        keyless=0.0,
+        precision=types.FLOAT if softmax_precision == types.DOUBLE else softmax_precision or query.dtype,
         is_inspected=any(tensor.name for tensor in site.node.outputs[3:]),
     )
     attended = attend(b, query, key, value, scoring, site.context)

@@ -35,7 +35,9 @@ def standard(g: Writer, dtype: Any) -> None:
         inputs = [g.input(dtype, [batch, length, count * width]) for count, length, width in operands]
         attrs |= {"q_num_heads": heads, "kv_num_heads": groups}
     shape = g.pick([tokens, total], [batch, 1, tokens, total], [1, heads, tokens, total])
-    inputs.append(g.pick(lambda: None, lambda: g.input(bool, shape), lambda: g.input(dtype, shape, [0, 1, -np.inf]))())
+    inputs.append(
+        g.pick(lambda: None, lambda: g.input(bool, shape), lambda: g.input(dtype, shape, _masking_values(g, dtype)))()
+    )
     count = 1
     if kept:
         inputs += [g.input(dtype, [batch, groups, kept, width]) for width in (size, value_size)]
@@ -138,8 +140,15 @@ def _mask(g: Writer, batch: str, tokens: str | int, total: str | int, *more_form
 
 
 def _bias(g: Writer, dtype: Any, batch: str, heads: int, tokens: str | int, total: str | int) -> str | None:
-    return g.input(dtype, [g.pick(1, batch), g.pick(1, heads), tokens, total]) if g.chance(0.4) else None
+    shape = [g.pick(1, batch), g.pick(1, heads), tokens, total]
+    return g.input(dtype, shape, g.pick((-2, 2), _masking_values(g, dtype))) if g.chance(0.5) else None
+
+
+def _masking_values(g: Writer, dtype: Any) -> list[float]:
+    """So many hide their key that whole rows are hidden, as by padding on the left."""
+    lowest = float(np.finfo(dtype).min)
+    return [0, 1, *g.pick([-np.inf], [-np.inf] * 4, [lowest] * 4, [lowest, -np.inf] * 2)]
 
 
 def _resized(g: Writer, x: np.ndarray, length: int) -> np.ndarray:
-    return g.arrays.uniform(-2, 2, (*x.shape[:-1], length)).astype(x.dtype)
+    return g.arrays.choice(x.ravel(), (*x.shape[:-1], length))
