@@ -31,6 +31,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--backend", default="rtx", help="whose limits to repair, as tensorrt-10.3")
     parser.add_argument("--network", action="store_true", help="hold the parsed network against the original too")
     parser.add_argument("--build", action="store_true", help="build each result on TensorRT-RTX")
+    parser.add_argument("--padded", action="store_true", help="rewrite as with --pad-outputs")
     parser.add_argument("--cautious", action="store_true", help="take the safer forms, as after a failed build")
     parser.add_argument("--shrink", action="store_true", help="shrink and show every fault")
     parser.add_argument("--save", type=Path, metavar="FOLDER", help="where to write the samples that are shown")
@@ -71,7 +72,7 @@ def summarise(verdicts: dict[str, Verdict]) -> None:
 
 def main() -> int:
     arguments = parse_arguments()
-    checks = Checks(arguments.backend, arguments.network, arguments.build, arguments.cautious)
+    checks = Checks(arguments.backend, arguments.network, arguments.build, arguments.padded, arguments.cautious)
     single = [name for name in arguments.names if "/" in name]
     every = (
         f"{name}/{seed}" for seed in itertools.count(arguments.first_seed) for name in arguments.names or families.NAMES

@@ -5,17 +5,18 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from trtmend.errors import ConversionError, MismatchError, TrtmendError, UnavailableError, UsageError
+from trtmend.errors import BudgetError, ConversionError, MismatchError, TrtmendError, UnavailableError, UsageError
 from trtmend.version import VERSION
 
 if TYPE_CHECKING:
-    from trtmend.api import bench, check, compare, convert, rewrite
+    from trtmend.api import bench, check, compare, convert, explain, rewrite
     from trtmend.engine.loading import load
     from trtmend.results import Finding, Report
     from trtmend.rewriting.rule import Site, rule
 
 __version__ = VERSION
 __all__ = [
+    "BudgetError",
     "ConversionError",
     "Finding",
     "MismatchError",
@@ -28,6 +29,7 @@ __all__ = [
     "check",
     "compare",
     "convert",
+    "explain",
     "load",
     "rewrite",
     "rule",

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from trtmend.engine import backends
-from trtmend.errors import ConversionError, MismatchError, TrtmendError, UsageError
+from trtmend.errors import BudgetError, ConversionError, MismatchError, TrtmendError, UsageError
 from trtmend.model import files
 from trtmend.model.scratch import Scratch
 from trtmend.model.source import Source
@@ -24,7 +24,9 @@ PathLike: TypeAlias = "str | os.PathLike[str]"
 
 def check(model: Any, **options: Any) -> Report:
     """What TensorRT would refuse or get wrong, and the fix. The report is false if the model cannot be converted."""
-    return _run("check", [model], options, lambda job: produce(job, Outputs()), (ConversionError, MismatchError))
+    return _run(
+        "check", [model], options, lambda job: produce(job, Outputs()), (ConversionError, MismatchError, BudgetError)
+    )
 
 
 def rewrite(model: Any, output: PathLike | None = None, **options: Any) -> Report:
@@ -54,6 +56,13 @@ def compare(model: Any, candidate: Any = None, **options: Any) -> Report:
         require_evidence(outcome)
 
     return _run("compare", [model, candidate], options, work, (MismatchError,))
+
+
+def explain(model: Any, **options: Any) -> Report:
+    """What the engine costs, in `report.cost`, and its steps, in `report.explanation`."""
+    from trtmend.pipeline.explaining import explain_engine
+
+    return _run("explain", [model], options, explain_engine)
 
 
 def bench(model: Any, runs: int = 200, **options: Any) -> Report:

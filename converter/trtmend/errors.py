@@ -41,3 +41,9 @@ class UnavailableError(TrtmendError):
     """A GPU or TensorRT is needed and missing."""
 
     exit_code = 4
+
+
+class BudgetError(TrtmendError):
+    """The engine costs more than its budget, or its cost is not known."""
+
+    exit_code = 5

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from os import PathLike
@@ -14,6 +15,8 @@ PRECISIONS = ("float16", "bfloat16")
 PLUGINS = ("BroadcastMul", "ColwiseMul", "BroadcastExpand", "ResizeNearest", "ResizeAntialias", "SwitchLayer")
 EVERY = ""  # as a key of an option that goes by name: all names that are not listed
 SHAPE_OPTIONS = ("min_shapes", "opt_shapes", "max_shapes", "shapes", "dims", "shape_values")
+_COUNTED, _MEASURED = ("launches", "waits"), ("memory", "activation", "weights")  # the parts of a budget
+_UNITS = {"": 1 << 20, "b": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30}
 _KEYWORD_OF_FLAG = {"fp16": "precision", "bf16": "precision", "set": "fixed", "val_range": "value_ranges"}
 
 
@@ -37,6 +40,7 @@ class Options:
     keep_fp32: str | Sequence[str] = ()
     half_io: bool | str | Sequence[str] = False
     narrow_doubles: bool = False
+    pad_outputs: bool = False
     rules: Sequence[Any] = ()  # what `trtmend.rule` makes
 
     # Verifying
@@ -62,6 +66,7 @@ class Options:
     target_gpus: Sequence[str] = ()
     timing_cache: str | PathLike[str] | None = None
     tf32: bool = False
+    budget: str | Mapping[str, int | str] | None = None  # as --budget spells it, or by name
     save_onnx: str | PathLike[str] | None = None
     save_repro: str | PathLike[str] | None = None
 
@@ -85,6 +90,7 @@ class Options:
             raise UsageError("--keep-fp32 and --half-io need --fp16 or --bf16")
         if not all(isinstance(length, int) and length > 0 for length in by_name(self.max_length).values()):
             raise UsageError("--max-length must be a positive whole number")
+        budget_limits(self.budget)
         for profile in self.profiles:
             check_keywords(profile, SHAPE_OPTIONS, "key of a profile")
 
@@ -115,6 +121,31 @@ def by_name(option: Any) -> Mapping[str, Any]:
     if option is None:
         return {}
     return option if isinstance(option, Mapping) else {EVERY: option}
+
+
+def byte_size(text: str, flag: str) -> int:
+    """A bare number counts MiB, as in trtexec."""
+    match = re.fullmatch(r"\s*(\d{1,18}\.?\d*)\s*(?:([kmg])i?b?|(b))?\s*", text.lower())
+    if match is None:
+        raise UsageError(f"{flag} cannot read '{text}': write it as 512M or 2G")
+    return int(float(match[1]) * _UNITS[match[2] or match[3] or ""])
+
+
+def budget_limits(budget: str | Mapping[str, int | str] | None) -> dict[str, int]:
+    """Memory that is given as an integer, and not as text, counts bytes."""
+    if isinstance(budget, str):
+        entries = (entry.strip().partition("=") for entry in budget.strip("'\" ").split(","))
+        budget = {name.strip().lower(): limit.strip() for name, _, limit in entries}
+    check_keywords(budget or {}, [*_COUNTED, *_MEASURED], "part of a budget")
+    limits = {}
+    for name, limit in (budget or {}).items():
+        if name in _MEASURED and isinstance(limit, str):
+            limits[name] = byte_size(limit, "--budget")
+        elif re.fullmatch(r"\d{1,18}", str(limit)):
+            limits[name] = int(limit)
+        else:
+            raise UsageError(f"--budget cannot read '{name}={limit}': write it as launches=200,waits=0,memory=1G")
+    return limits
 
 
 def check_keywords(given: Mapping[str, Any], known: Sequence[str], what: str) -> None:

@@ -155,6 +155,75 @@ class Bindings:
     outputs: tuple[Binding, ...]
 
 
+@dataclass(frozen=True, kw_only=True)
+class Place:
+    """A node of the user's model."""
+
+    node: str
+    op: str
+    scope: str
+    source: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class LoopCost:
+    place: Place | None
+    launches: int  # of one trip, without those of the loops inside it
+    waits: int
+    trips: int | None  # on the first feed
+    most_trips: int | None  # on any feed
+
+
+@dataclass(frozen=True, kw_only=True)
+class Wait:
+    place: Place | None
+    reason: str  # what the host has to learn
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cost:
+    """Counts from the compiled plan, and no times. All are None unless the status is "passed"."""
+
+    status: str = NOT_RUN
+    message: str = ""
+    launches: int | None = None  # with the steps of each loop counted once
+    waits: int | None = None
+    activation_bytes: int | None = None  # at the max shapes
+    weight_bytes: int | None = None
+    fused_attention: int | None = None
+    run_launches: int | None = None  # with each loop counted for its most trips; None if those are not known
+    run_waits: int | None = None
+    loops: tuple[LoopCost, ...] = ()
+    causes_of_waits: tuple[Wait, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class EngineStep:
+    name: str
+    kind: str
+    is_wait: bool
+    loop: int | None  # its place in the cost's `loops`
+    places: tuple[Place, ...]
+    after: tuple[int, ...]  # the steps whose results it reads
+    shape: tuple[int, ...]  # of its largest result; -1 where it varies
+    read_bytes: int
+    written_bytes: int
+    alive_bytes: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Unfused:
+    place: Place
+    reason: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Explanation:
+    steps: tuple[EngineStep, ...]
+    unfused: tuple[Unfused, ...]
+    stock: Cost
+
+
 @dataclass(kw_only=True)
 class Report:
     """True if all that was run succeeded."""
@@ -169,6 +238,7 @@ class Report:
     changed_types: dict[str, dict[str, str]] = field(default_factory=dict)
     fixed_inputs: dict[str, Any] = field(default_factory=dict)
     renamed_axes: dict[str, list[str | None]] = field(default_factory=dict)  # by input, with their former names
+    padded_outputs: dict[str, list[int]] = field(default_factory=dict)  # with the axes that their counts give
     relied_on_ranges: dict[str, dict[str, list[int]]] = field(default_factory=dict)
     max_lengths: dict[str, int] = field(default_factory=dict)  # the assumed bounds of sizes computed from data
     data_sizes: int = 0  # how many sizes the engine computes from data
@@ -179,6 +249,9 @@ class Report:
     build: Step = field(default_factory=Step)
     network_comparison: Comparison = field(default_factory=Comparison)
     engine_comparison: Comparison = field(default_factory=Comparison)
+    cost: Cost = field(default_factory=Cost)
+    budget: Step | None = None
+    explanation: Explanation | None = None
     timings: list[Timing] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     files: list[str] = field(default_factory=list)
@@ -214,6 +287,7 @@ class Report:
             "Engine build": self.build,
             "Network comparison": self.network_comparison,
             "Engine comparison": self.engine_comparison,
+            **({"Budget": self.budget} if self.budget else {}),
         }
 
     @property

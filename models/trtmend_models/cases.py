@@ -38,6 +38,7 @@ class Case:
     may_refuse: bool = False
     max_growth: float | None = None
     half_share: float = 0
+    budget: dict[str, float] = field(default_factory=dict)
     candidate: onnx.ModelProto | None = None
     path: Path | None = None  # the file that the model was read from
 

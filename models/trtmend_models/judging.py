@@ -72,10 +72,28 @@ def assert_converts(case: Case, source: Path, folder: Path) -> None:
     # Some node tests have an output that no input changes. It was compared and equal, but shows the gate nothing.
     is_constant = bool(case.expected) and network["message"].startswith("no fault could have shown")
     assert network["status"] == "passed" or is_constant, f"network: {network}"
+    if case.budget:
+        assert_keeps_its_budget(case, folder)
     for feed, expected in (
         zip(case.feeds, expected_outputs(case), strict=True) if case.name.startswith("defaults/") else ()
     ):
         assert_outputs_match(case, expected, network_outputs(target, feed))
+
+
+def assert_keeps_its_budget(case: Case, folder: Path) -> None:
+    """On its first feed."""
+    np.savez(folder / "feed.npz", allow_pickle=False, **case.feeds[0])
+    words = ["--inputs", folder / "feed.npz", "--report", folder / "cost.json", "--no-verify"]
+    shapes = case.arguments[: len(case.arguments) - len(case.flags)]
+    outcome = run_trtmend("explain", folder / "out.onnx", *shapes, *words)
+    assert outcome.code == 0, str(outcome)
+    cost = json.loads((folder / "cost.json").read_text())["cost"]
+    spent = {"launches": cost["run_launches"], "waits": cost["run_waits"]}
+    spent |= {"activation_mb": cost["activation_bytes"] / 2**20, "weights_mb": cost["weight_bytes"] / 2**20}
+    assert cost["fused_attention"] >= case.budget.get("fused_attention", 0), cost
+    assert all(spent[what] <= most for what, most in case.budget.items() if what in spent), (
+        f"{spent}, not {case.budget}"
+    )
 
 
 def network_outputs(path: Path, feed: Feed) -> list[np.ndarray]:

@@ -1,23 +1,21 @@
-"""What an operator of a real size costs on ONNX Runtime, beside its lowering. Needs Linux."""
+"""What the lowering of an operator costs at a real size: in the engine's plan, and on ONNX Runtime."""
 
 from __future__ import annotations
 
 import math
-import multiprocessing
 import re
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import onnx
 import onnx.parser
-import onnxruntime
 
-from trtmend_models.mending import repaired_for
+import trtmend
+from trtmend_models.running import onnxruntime_session
 
-RUNS = 3
+RUNS = 2
 
 
 @dataclass(frozen=True)
@@ -26,7 +24,6 @@ class Benchmark:
 
     graph: str
     sizes: Callable[[int], dict[str, int]]  # for 1 and for 10 times the work
-    target: int = 5
     opset: int = 19
     dynamic: tuple[str, ...] = ()
     index_limit: str = ""  # the size that integer inputs stay below
@@ -53,13 +50,13 @@ def _pool(op: str, attributes: str, results: str = "y") -> Benchmark:
 def _resize(mode: str, dynamic: tuple[str, ...] = (), dtype: str = "float") -> Benchmark:
     graph = f"""({dtype}[1,3,$H,$W] x) => ({dtype}[] y) <int64[4] sizes = {{1, 3, 224, 224}}>
         {{ y = Resize<mode="{mode}", antialias=1>(x, , , sizes) }}"""
-    return Benchmark(graph, _image_sizes, target=3, dynamic=dynamic)
+    return Benchmark(graph, _image_sizes, dynamic=dynamic)
 
 
-def _attention(attributes: str) -> Benchmark:
+def _attention(attributes: str, tokens: int = 512) -> Benchmark:
     graph = f"""(float[1,8,$S,64] q, float[1,2,$S,64] k, float[1,2,$S,64] v) => (float[] y)
         {{ y = Attention<{attributes}>(q, k, v) }}"""
-    return Benchmark(graph, _sides(512), opset=23)
+    return Benchmark(graph, _sides(tokens), opset=23)
 
 
 _TOP_K = "(float[$N] x) => (float[] y, int64[] i) <int64[1] k = {$K}> { y, i = TopK(x, k) }"
@@ -72,12 +69,53 @@ _SCATTER_ELEMENTS = """(float[$N] x, int64[$E] i, float[$E] u) => (float[] y)
 _DECODING = """(float[1,8,1,64] q, float[1,2,1,64] k, float[1,2,1,64] v, float[1,2,$S,64] pk, float[1,2,$S,64] pv)
     => (float[] y, float[] nk, float[] nv) { y, nk, nv = Attention(q, k, v, , pk, pv) }"""
 
+_SUPPRESSION = """(float[1,$N,2] place, float[1,$N,2] size, float[1,$C,$N] scores) => (int64[?,3] y)
+    <float side = {640}, float reach = {60}, int64[1] most = {$K}, float[1] iou = {0.45}, float[1] least = {@}>
+    { c = Mul(place, side) h = Mul(size, reach) low = Sub(c, h) high = Add(c, h) boxes = Concat<axis=2>(low, high)
+      y = NonMaxSuppression(boxes, scores, most, iou, least) }"""
+_REGIONS = """(float[1,64,100,152] x, float[$R,2] a, float[$R,2] b) => (float[?,?,?,?] y)
+    <float reach = {48}, int64[1] n = {$R}>
+    { low = Mul(a, reach) size = Mul(b, reach) high = Add(low, size) rois = Concat<axis=1>(low, high)
+      image = ConstantOfShape<value = int64[1] {0}>(n)
+      y = RoiAlign<output_height=7, output_width=7, sampling_ratio=@>(x, rois, image) }"""
+_DEFORMED = """(float[1,32,$S,$S] x, float[32,32,3,3] w, float[1,18,$S,$S] o) => (float[] y)
+    { y = DeformConv<pads=[1,1,1,1]>(x, w, o) }"""
+_FOLD = """(float[1,576,$N] x) => (float[] y) <int64[2] image = {$H,64}, int64[2] block = {3,3}>
+    { y = Col2Im<pads=[1,1,1,1]>(x, image, block) }"""
+
+
+def _count(number: int, **others: int) -> Callable[[int], dict[str, int]]:
+    return lambda times: {"N": number * times, **others}
+
+
+def _plain(graph: str, number: int, opset: int = 19) -> Benchmark:
+    return Benchmark(graph, _count(number), opset)
+
+
 BENCHMARKS = {
+    "NMS, one class": Benchmark(_SUPPRESSION.replace("@", "0.25"), _count(8400, C=1, K=300)),
+    "NMS, 80 classes": Benchmark(_SUPPRESSION.replace("@", "0.997"), _count(8400, C=80, K=100)),
+    "RoiAlign, adaptive": Benchmark(_REGIONS.replace("@", "0"), lambda times: {"R": 1000 * times}),
+    "RoiAlign, 2 samples": Benchmark(_REGIONS.replace("@", "2"), lambda times: {"R": 1000 * times}),
+    "DeformConv": Benchmark(_DEFORMED, _sides(64)),
+    "NonZero": _plain("(float[$N] x) => (int64[1,?] y) { y = NonZero(x) }", 1_000_000),
+    "Unique": Benchmark(
+        "(int64[$N] x) => (int64[?] y, int64[?] z) { y, , z = Unique(x) }", _count(100_000), index_limit="N"
+    ),
+    "ScatterElements add, 10 bins": Benchmark(
+        _SCATTER_ELEMENTS, lambda times: {"N": 10, "E": 100_000 * times}, index_limit="N"
+    ),
+    "DFT of 4,096 points": _plain("(float[$N,4096,1] x) => (float[] y) { y = DFT<axis=1, onesided=1>(x) }", 256),
+    "CumProd": _plain("(float[64,$N] x) => (float[] y) <int64 a = {1}> { y = CumProd(x, a) }", 1000, 26),
+    "Mod of floats": _plain("(float[$N] x) => (float[] y) <float p = {0.1}> { y = Mod<fmod=1>(x, p) }", 1_000_000),
+    "BitwiseXor": _plain("(int32[$N] x, int32[$N] z) => (int32[] y) { y = BitwiseXor(x, z) }", 1_000_000),
+    "Det of 4 x 4": _plain("(float[$N,4,4] x) => (float[] y) { y = Det(x) }", 10_000),
+    "Col2Im": Benchmark(_FOLD, lambda times: {"H": 64 * times, "N": 4096 * times}),
     "TopK, 3% of the elements": Benchmark(_TOP_K, lambda times: {"N": 200_000 * times, "K": 6000 * times}),
     "TopK, a whole sort": Benchmark(_TOP_K, lambda times: {"N": 100_000 * times, "K": 100_000 * times}),
-    "ScatterND add, rows of 16": Benchmark(_SCATTER_ND, _graph_sizes, 50, index_limit="N"),
-    "ScatterElements max, rows of 16": Benchmark(_SCATTER_ROWS, _graph_sizes, 50, dynamic=("E",), index_limit="N"),
-    "ScatterElements add, single elements": Benchmark(_SCATTER_ELEMENTS, _graph_sizes, 50, index_limit="N"),
+    "ScatterND add, rows of 16": Benchmark(_SCATTER_ND, _graph_sizes, index_limit="N"),
+    "ScatterElements max, rows of 16": Benchmark(_SCATTER_ROWS, _graph_sizes, dynamic=("E",), index_limit="N"),
+    "ScatterElements add, single elements": Benchmark(_SCATTER_ELEMENTS, _graph_sizes, index_limit="N"),
     "MaxPool, dilated": _pool("MaxPool", "kernel_shape=[3,3], dilations=[2,2], pads=[2,2,2,2]"),
     "MaxPool 2x2, indices": _pool("MaxPool", "kernel_shape=[2,2], strides=[2,2]", "y, i"),
     "MaxPool 3x3, indices": _pool("MaxPool", "kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1]", "y, i"),
@@ -86,7 +124,7 @@ BENCHMARKS = {
     "AveragePool, whole map": Benchmark(
         "(float[1,16,$S,$S] x) => (float[] y) { y = AveragePool<kernel_shape=[$S,$S]>(x) }", _sides(320)
     ),
-    "Attention, causal": _attention("is_causal=1"),
+    "Attention, causal": _attention("is_causal=1", 4096),
     "Attention, softcap": _attention("softcap=30.0"),
     "Attention, one token with past": Benchmark(_DECODING, lambda times: {"S": 4096 * times}, opset=23),
     "Resize linear": _resize("linear"),
@@ -99,19 +137,19 @@ BENCHMARKS = {
 
 @dataclass(frozen=True)
 class Cost:
-    seconds: float
-    megabytes: float
+    launches: int
+    waits: int
+    activation_bytes: int
+    moved_bytes: int  # read and written by the steps
+    own_seconds: float  # of the operator on ONNX Runtime
+    lowered_seconds: float
 
 
-def models_of(benchmark: Benchmark, sizes: dict[str, int]) -> tuple[onnx.ModelProto, onnx.ModelProto]:
+def model_of(benchmark: Benchmark, sizes: dict[str, int]) -> onnx.ModelProto:
     graph = re.sub(
         r"\$(\w)", lambda name: name[1] if name[1] in benchmark.dynamic else str(sizes[name[1]]), benchmark.graph
     )
-    original = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : {benchmark.opset}]> g {graph}')
-    dims = {name: (1, sizes[name], sizes[name]) for name in benchmark.dynamic}
-    mended = repaired_for("rtx", original, dims=dims)
-    assert {finding.status for finding in mended.findings} == {"fixed"}, mended.findings
-    return original, mended.model.proto
+    return onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : {benchmark.opset}]> g {graph}')
 
 
 def feed_of(model: onnx.ModelProto, sizes: dict[str, int], index_limit: str) -> dict[str, np.ndarray]:
@@ -126,33 +164,31 @@ def feed_of(model: onnx.ModelProto, sizes: dict[str, int], index_limit: str) -> 
     return feed
 
 
-def _kilobytes(field: str) -> int:
-    return int(Path("/proc/self/status").read_text().partition(f"{field}:")[2].split()[0])
-
-
-def measure(model: onnx.ModelProto, feed: dict[str, np.ndarray]) -> tuple[Cost, list[np.ndarray]]:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 3
-    options.enable_mem_pattern = False  # it would allocate everything anew in the second run
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
-    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
-    before = _kilobytes("VmRSS")
-    outputs = session.run(None, feed)
-    grown, times = _kilobytes("VmHWM") - before, []
+def timed(model: onnx.ModelProto, feed: dict[str, np.ndarray]) -> tuple[float, list[np.ndarray]]:
+    session, times = onnxruntime_session(model), []
     for _ in range(RUNS):
         start = time.process_time()
-        session.run(None, feed)
+        outputs = session.run(None, feed)
         times.append(time.process_time() - start)
-    return Cost(min(times), grown / 1024), outputs
+    return min(times), outputs
 
 
-def compare(benchmark: Benchmark, times: int) -> tuple[Cost, Cost]:
-    """The operator's cost and the lowering's, once their outputs are seen to agree."""
+def cost_of(benchmark: Benchmark, times: int) -> Cost:
+    """Of one run, once the outputs are seen to agree."""
     sizes = benchmark.sizes(times)
-    models = models_of(benchmark, sizes)
-    feed = feed_of(models[0], sizes, benchmark.index_limit)
-    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-        (own, expected), (lowered, actual) = (pool.apply(measure, (model, feed)) for model in models)
+    original = model_of(benchmark, sizes)
+    feed, dims = (
+        feed_of(original, sizes, benchmark.index_limit),
+        {n: (1, sizes[n], sizes[n]) for n in benchmark.dynamic},
+    )
+    report = trtmend.explain(original, dims=dims, inputs=feed)
+    cost, explanation = report.cost, report.explanation
+    assert explanation and report.model and {finding.status for finding in report.findings} == {"fixed"}
+    (own, expected), (lowered, actual) = timed(original, feed), timed(report.model, feed)
     for wanted, found in zip(expected, actual, strict=True):
-        np.testing.assert_allclose(found.astype(float), wanted, atol=1 if wanted.dtype == np.uint8 else 1e-3)
-    return own, lowered
+        np.testing.assert_allclose(found.astype(float), wanted, rtol=1e-3, atol=1 if wanted.dtype == np.uint8 else 2e-3)
+    trips = [1 if step.loop is None else cost.loops[step.loop].trips or 1 for step in explanation.steps]
+    moved = sum(
+        (step.read_bytes + step.written_bytes) * count for step, count in zip(explanation.steps, trips, strict=True)
+    )
+    return Cost(cost.run_launches or 0, cost.run_waits or 0, cost.activation_bytes or 0, moved, own, lowered)

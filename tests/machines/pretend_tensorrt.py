@@ -16,6 +16,7 @@ SEPARATOR = b"<what the pretended runtime reads>"
 DEFAULT_TARGETS = ["SM80", "SM86", "SM89", "SM120"]
 ALIASES_SINCE = (10, 15)  # the first standard TensorRT whose engines have getAliasedInputTensor
 NUMPY_TYPES = {"FLOAT": "float32", "HALF": "float16", "BF16": "bfloat16"}
+INSPECTED_STEPS = 7
 registered_plugins = []
 state = SimpleNamespace(machine=None, model=b"", profiles=[])
 real = SimpleNamespace(
@@ -118,6 +119,12 @@ class Engine:
         is_rtx = runtime.file_start == Runtime.file_start
         if is_rtx or tuple(map(int, state.machine.standard.split(".")[:2])) >= ALIASES_SINCE:
             self.get_aliased_input_tensor = plan.aliases.get
+
+    def create_engine_inspector(self):
+        lines = [
+            f"Name: kernel{n}, LayerType: kgen, Inputs: [], Outputs: [], Metadata: " for n in range(INSPECTED_STEPS)
+        ]
+        return SimpleNamespace(get_engine_information=lambda form: "\n".join(["Layers:", *lines]))
 
     def create_runtime_config(self):
         return SimpleNamespace(dynamic_shapes_kernel_specialization_strategy=None)

@@ -11,6 +11,7 @@ import numpy as np
 import polygraphy.cuda.cuda
 import pretend
 import pretend_cuda
+import pretend_tensorrt
 import pytest
 
 import trtmend
@@ -129,6 +130,17 @@ def test_bench_makes_inputs_only_within_the_profile(shapes, words):
 def test_a_size_computed_from_data():
     with loaded("(float[4] x) => (int64[1,?] y) { y = NonZero(x) }") as engine:
         assert [engine(x=x)["y"].tolist() for x in ([0, 1, 0, 2], [0] * 4, [1] * 4)] == [[[1, 3]], [[]], [[0, 1, 2, 3]]]
+
+
+def test_a_padded_output_comes_back_with_the_rows_that_count():
+    with loaded("(float[4] x) => (int64[1,?] y) { y = NonZero(x) }", pad_outputs=True) as engine:
+        assert [bound.shape for bound in engine.outputs] == [(1, 4), (1,)]
+        assert {name: y.tolist() for name, y in engine(x=np.array([0, 2, 0, 3], np.float32)).items()} == {"y": [[1, 3]]}
+
+
+def test_with_a_gpu_the_plan_comes_from_the_inspector():
+    cost = trtmend.convert(parse(ADD), dims={"N": 4}, verify=False).cost
+    assert cost.launches == pretend_tensorrt.INSPECTED_STEPS
 
 
 def test_the_profile_with_the_nearest_opt_is_picked(here):

@@ -17,6 +17,5 @@ def test_the_table_tells_passes_from_refusals_and_from_wrong_results():
 
 def test_the_benchmark_measures_a_lowering_beside_its_operator():
     benchmark = replace(lowering_costs.BENCHMARKS["MaxPool, dilated"], sizes=lambda times: {"S": 8 * times})
-    original, lowered = lowering_costs.models_of(benchmark, {"S": 8})
-    assert original.graph != lowered.graph
-    assert all(cost.seconds >= 0 and cost.megabytes >= 0 for cost in lowering_costs.compare(benchmark, 1))
+    cost = lowering_costs.cost_of(benchmark, 1)
+    assert cost.launches > 0 and cost.waits == 0 and cost.moved_bytes >= 2 * 64 * 8 * 8 * 4

@@ -11,7 +11,7 @@ from trtmend.analysis.namesakes import describe_inputs_apart
 from trtmend.model.cloning import Clone
 from trtmend.model.exporter import Cover, Export
 from trtmend.model.files import Model
-from trtmend.model.graph import Graph
+from trtmend.model.graph import Graph, Node
 from trtmend.model.source import Source
 
 Self = TypeVar("Self", bound="Analysed")
@@ -45,6 +45,13 @@ class Analysed:
     @functools.cached_property
     def export(self) -> Export:
         return self.cover.around(self.graph)
+
+    @functools.cached_property
+    def named_nodes(self) -> dict[str, Node]:
+        """By their names in the model, and by those of their outputs."""
+        if not self._written:
+            return self.export.nodes
+        return {name: node for node in self.graph.walk() for name in (*(x.name for x in node.outputs), node.name)}
 
     @property
     def model(self) -> Model:

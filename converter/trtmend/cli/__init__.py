@@ -20,7 +20,8 @@ from trtmend.version import VERSION
 
 app = typer.Typer(
     help="Repairs ONNX models that TensorRT refuses or miscomputes, builds the engine, and verifies it.",
-    epilog="Exit codes: 0 done, 1 outputs differ, 2 bad usage or input, 3 cannot be converted, 4 no GPU or TensorRT.",
+    epilog="Exit codes: 0 done, 1 outputs differ, 2 bad usage or input, 3 cannot be converted, 4 no GPU or TensorRT,"
+    " 5 over budget.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -111,6 +112,12 @@ def compare(
 ) -> None:
     """The accuracy gate: fail unless CANDIDATE computes what MODEL computes."""
     _run(context, [model, candidate], flags)
+
+
+@_command(*groups.NO_VERIFY)
+def explain(context: typer.Context, model: Model, **flags: Any) -> None:
+    """What the engine costs: its kernels and waits, each with the nodes that it came from. Needs no GPU."""
+    _run(context, [model], flags)
 
 
 @_command(*groups.NO_VERIFY)

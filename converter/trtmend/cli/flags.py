@@ -11,6 +11,7 @@ import typer
 
 from trtmend.cli import profiles, values
 from trtmend.errors import UsageError
+from trtmend.options import byte_size
 
 Repeated = list[str] | None
 
@@ -56,6 +57,7 @@ REWRITING = _group(
     ("--set", Repeated, "NAME=VALUE", "Fix an input to a constant and remove it."),
     ("--split-on", str | None, "NAME", "One result for each value of a flag; NAME=V1,V2 for an integer."),
     ("--narrow-doubles", bool, "", "Accept float32 in place of double, also where that is not shown to be enough."),
+    ("--pad-outputs", bool, "", "Outputs whose size follows data get their greatest size, and a count."),
     ("--plugins", str | None, "none|auto|all|NAME,…", "Which patterns become plugin nodes. Default: none."),
 )
 PRECISION = _group(
@@ -103,6 +105,7 @@ BUILDING = _group(
     ("--target-gpu", Repeated, "SM", "TensorRT-RTX: build for sm86, sm89, sm120, … or current."),
     ("--timing-cache --timingCacheFile", Path | None, "FILE", "Read this timing cache, and update it."),
     ("--tf32", bool, "", "Allow TF32 products: faster, with errors near 1e-3."),
+    ("--budget", Repeated, "LIMITS", "Exit 5 if one run costs more, as launches=200,waits=0,memory=1G."),
     ("--save-repro", Path | None, "F.onnx", "If the build fails, save a small model that fails in the same way."),
 )
 SAVE_ONNX = _group("Building", ("--save-onnx", Path | None, "F.onnx", "Also write the rewritten model."))
@@ -118,6 +121,7 @@ REPORTS = _group(
 _AS_GIVEN = (
     "split_on", "plugins", "inputs", "seed", "save_failing", "require_gpu", "backend", "optimization_level",
     "timing_cache", "tf32", "save_repro", "save_onnx", "network", "save_inputs", "save_outputs", "narrow_doubles",
+    "pad_outputs",
 )  # fmt: skip
 
 
@@ -145,7 +149,8 @@ def to_options(flags: Mapping[str, Any]) -> dict[str, Any]:
             "value_ranges": values.value_ranges(words("val_range")),
             "atol": values.tolerances("--atol", words("atol")),
             "rtol": values.tolerances("--rtol", words("rtol")),
-            "workspace": values.byte_size(flags["workspace"]) if flags["workspace"] else None,
+            "workspace": byte_size(flags["workspace"], "--workspace") if flags["workspace"] else None,
+            "budget": ",".join(words("budget")) or None,
             "target_gpus": [name.strip() for word in words("target_gpu") for name in word.split(",")],
         }
     )

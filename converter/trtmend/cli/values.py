@@ -16,7 +16,6 @@ _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _TIMES = r"\s*[xX\u00d7*]\s*"
 _LIST = r"[\[(][^\[\]()]*[\])]"
 _SHAPE = rf"{_LIST}|scalar|{_INTEGER}(?:{_TIMES}{_INTEGER})+|{_INTEGER}(?:\s*,\s*{_INTEGER})*"
-_UNITS = {"": 1 << 20, "b": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30}
 
 # Flags that Polygraphy lets take several words, with what such a word looks like.
 _SHAPE_FLAGS = r"--(?:(?:trt-)?(?:min|opt|max)-shapes|(?:min|opt|max)Shapes|(?:input-)?shapes)"
@@ -170,11 +169,3 @@ def counts(flag: str, texts: Iterable[str]) -> dict[str, int]:
 
 def names(texts: Iterable[str]) -> list[str]:
     return [name for text in texts for part in _unquoted(text).split(",") if (name := _unquoted(part))]
-
-
-def byte_size(text: str) -> int:
-    """A bare number counts MiB, as in trtexec."""
-    match = re.fullmatch(r"\s*(\d+\.?\d*)\s*(?:([kmg])i?b?|(b))?\s*", text.lower())
-    if match is None:
-        raise UsageError(f"--workspace cannot read '{text}': write it as 512M or 2G")
-    return int(float(match[1]) * _UNITS[match[2] or match[3] or ""])

@@ -9,6 +9,7 @@ from typing import Any
 from trtmend.engine import label, libraries
 from trtmend.engine.drivers import driver_of
 from trtmend.engine.jobs import BuildJob, BuildResult, model_name, type_name
+from trtmend.engine.plan import Plan, read_plan
 from trtmend.errors import UnavailableError, UsageError
 from trtmend.results import Binding
 
@@ -36,9 +37,10 @@ def build(job: BuildJob) -> BuildResult:
         return result
     for index in range(len(job.profiles)):
         config.add_optimization_profile(_profile(builder, result.inputs, index))
-    if name := label.write([bound.name for bound in result.outputs], job.output_types):
+    if name := label.write([bound.name for bound in result.outputs], job.output_types, job.padded):
         network.name = name
 
+    libraries.logger(trt).plan.clear()
     engine = builder.build_serialized_network(network, config)
     result.built = engine is not None
     if engine is None:
@@ -48,9 +50,21 @@ def build(job: BuildJob) -> BuildResult:
             job.engine.write_bytes(memoryview(engine))
         except OSError as error:
             raise UsageError(f"cannot write the engine: {error.strerror}") from None
+    if result.built:
+        result.plan = _plan_of(trt, engine, job)
     if result.built and job.timing_cache:
         result.timing_cache = bytes(config.get_timing_cache().serialize())
     return result
+
+
+def _plan_of(trt: ModuleType, built: Any, job: BuildJob) -> Plan | None:
+    """From the inspector where the engine loads, and else from the log."""
+    logged = "\n".join(libraries.logger(trt).plan)
+    engine = libraries.new_runtime(trt).deserialize_cuda_engine(bytes(built)) if job.inspects else None
+    if engine is None:
+        return read_plan(logged, logged)
+    listing = engine.create_engine_inspector().get_engine_information(trt.LayerInformationFormat.ONELINE)
+    return read_plan(listing, logged) or read_plan(logged, logged)
 
 
 def _logged(trt: ModuleType, job: BuildJob) -> list[str]:
@@ -83,6 +97,7 @@ def _profile(builder: Any, inputs: list[Binding], index: int) -> Any:
 def _configure(trt: ModuleType, builder: Any, job: BuildJob) -> Any:
     config = builder.create_builder_config()
     (config.set_flag if job.tf32 else config.clear_flag)(trt.BuilderFlag.TF32)
+    config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED  # or the plan has only names
     if job.workspace is not None:
         config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, job.workspace)
     if job.optimization_level is not None:

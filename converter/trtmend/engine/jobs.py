@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from trtmend.engine.plan import Plan
 from trtmend.results import Binding
 from trtmend.targets import Target
 
@@ -39,6 +40,8 @@ class BuildJob:
     parse_only: bool
     profiles: tuple[BuildProfile, ...]
     output_types: dict[str, str]  # NumPy's names for the model's own types, where the engine must bind others
+    padded: dict[str, list[int]]  # outputs, with the axes that their counts give
+    inspects: bool  # a GPU can load the engine, to list its steps
     uses_plugins: bool
     workspace: int | None
     optimization_level: int | None
@@ -56,6 +59,7 @@ class BuildResult:
     unranged_inputs: list[str] = field(default_factory=list)  # shape inputs that were given no values
     inputs: list[Binding] = field(default_factory=list)
     outputs: list[Binding] = field(default_factory=list)
+    plan: Plan | None = None
     timing_cache: bytes | None = None
 
     @property

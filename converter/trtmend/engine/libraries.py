@@ -9,7 +9,7 @@ from typing import Any
 
 from trtmend.engine.drivers import driver_of
 from trtmend.errors import UnavailableError
-from trtmend.targets import Target, machines
+from trtmend.targets import Target, machines, plans
 
 
 def load_tensorrt(backend: Target, uses_plugins: bool = False) -> ModuleType:
@@ -44,16 +44,19 @@ def imported_version(backend: str) -> str:
 
 @functools.cache
 def logger(trt: ModuleType) -> Any:
-    """TensorRT keeps the first logger that it is given for the life of the process. This one lists the `errors`."""
+    """TensorRT keeps its first logger for the life of the process. This one lists `errors` and `plan`."""
 
     class Logger(trt.ILogger):  # type: ignore[name-defined]
         def __init__(self) -> None:
             super().__init__()
             self.errors: list[str] = []
+            self.plan: list[str] = []
 
         def log(self, severity: Any, message: str) -> None:
             if int(severity) <= int(trt.ILogger.ERROR):
                 self.errors.append(message)
+            elif message.startswith((plans.PLAN_START, plans.TOTAL_START)):
+                self.plan.append(message)
 
     return Logger()
 

@@ -14,6 +14,7 @@ from trtmend.engine import arrays, fitting, label, libraries
 from trtmend.engine.jobs import ALSO_AN_OUTPUT
 from trtmend.engine.runner import close_runner, cuda_runtime, current_gpu, open_runner
 from trtmend.errors import UsageError
+from trtmend.model.padding import rows_that_count
 from trtmend.results import Binding
 from trtmend.targets import Target
 
@@ -25,7 +26,7 @@ class Session:
         self.inputs, self.outputs = fitting.read_bindings(trt, self.runner.engine)
         arrays.teach_numpy(bound.dtype for bound in (*self.inputs, *self.outputs))
         output_names = [bound.name for bound in self.outputs]
-        self._own_types = label.read(output_names, self.runner.engine.name)
+        self._own_types, self._padded = label.read(output_names, self.runner.engine.name)
         self.by_model_name = {_model_name(bound.name, output_names): bound for bound in self.inputs}
         self._overwritten = _overwritten_inputs(self.runner.engine, output_names)
         self._errors = libraries.logger(trt).errors
@@ -43,7 +44,8 @@ class Session:
             outputs = {bound.name: library.empty(shapes[bound.name], bound.dtype, like) for bound in self.outputs}
             library.wait(like)  # the memory of a new array may still be in use on the caller's stream
             self._copy_out(raw, outputs, library)
-        return outputs | {name: library.cast(outputs[name], dtype) for name, dtype in self._own_types.items()}
+        outputs |= {name: library.cast(outputs[name], dtype) for name, dtype in self._own_types.items()}
+        return rows_that_count(outputs, self._padded)
 
     def launch(self, feed: Mapping[str, Any]) -> dict[str, Any]:
         """Runs the engine, and leaves the outputs in the runner's buffers."""

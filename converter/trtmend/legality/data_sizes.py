@@ -14,6 +14,7 @@ from trtmend.legality.problem import MISSING_OPERATOR, Code, Context, Problem
 from trtmend.model import dims, types
 from trtmend.model.dims import Dim
 from trtmend.model.graph import Node, Tensor, walk
+from trtmend.model.marks import Mark
 from trtmend.options import EVERY, by_name
 from trtmend.targets import operators, readings
 from trtmend.targets.control import BRANCHES_OF_TWO_SHAPES, SIZES_FROM_ANY_VALUE, SIZES_IN_BODIES
@@ -24,6 +25,8 @@ UNBOUNDED_SIZE = Code("unbounded-size")
 SIZE_IN_BODY = Code("size-in-body")
 NMS_THRESHOLD = Code("nms-threshold")
 NMS_SELECTION = Code("nms-selection")
+NMS_ORDER = Code("nms-order")
+SORTED_AFTERWARDS = Mark("an NMS whose picks may come in any order of the classes")
 
 GROWING = ("Range", "Expand", "Tile", "ConstantOfShape", "Pad", *resize.OPS)  # no operand limits their result
 
@@ -123,12 +126,31 @@ def _native_suppression_problems(node: Node, context: Context) -> Iterator[Probl
     shape, backend, most = node.inputs[1].shape, context.backend, readings.MAX_NMS_CANDIDATES
     if shape is None or len(shape) != 3:
         return
-    if not backend.has(readings.NMS_ORDER) and not context.ranges.equal(shape[1], 1):
-        cause = "TensorRT's NMS layer orders its picks by score across the classes, and ONNX class by class"
-        yield Problem(NMS_SELECTION, cause, miscomputes=True)
-    elif not backend.has(readings.MANY_NMS_CANDIDATES) and not context.ranges.at_least(most, shape[2]):
-        cause = f"TensorRT's NMS layer drops all but the best {most} boxes, and there may be more"
+    if not backend.has(readings.MANY_NMS_CANDIDATES) and not context.ranges.at_least(
+        most, _most_candidates(node, shape)
+    ):
+        cause = f"TensorRT's NMS layer drops all but the best {most} boxes, and more may pass the threshold"
         yield Problem(NMS_SELECTION, cause, miscomputes=True)
     elif not backend.has(readings.NMS_WITHOUT_THRESHOLD) and node.input(4) is None:
         cause = "without a score threshold, TensorRT's NMS layer drops the boxes whose score is not above 0"
         yield Problem(NMS_THRESHOLD, cause, miscomputes=True)
+    elif (
+        not backend.has(readings.NMS_ORDER)
+        and SORTED_AFTERWARDS not in node.marks
+        and not context.ranges.equal(shape[1], 1)
+    ):
+        cause = "TensorRT's NMS layer orders its picks by score across the classes, and ONNX class by class"
+        yield Problem(NMS_ORDER, cause, miscomputes=True)
+
+
+def _most_candidates(node: Node, shape: tuple[Dim, ...]) -> Dim:
+    """In one image. Of scores that add up to 1 over the classes, few can pass a threshold."""
+    _, classes, boxes = shape
+    threshold, axis, source = node.inputs[4].constant if node.input(4) else None, 1, node.inputs[1].producer
+    while source and source.kind in ("Transpose", "Slice", "Identity"):
+        axis = (source.attrs.get("perm") or [2, 1, 0])[axis] if source.kind == "Transpose" else axis
+        source = source.inputs[0].producer
+    is_shared_out = source is not None and source.kind == "Softmax" and source.attrs.get("axis", -1) % 3 == axis
+    if is_shared_out and threshold is not None and threshold.item() > 0 and source and source.opset >= 13:
+        return dims.minimum(classes, int(1.001 / threshold.item())) * boxes
+    return classes * boxes

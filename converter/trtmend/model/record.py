@@ -17,7 +17,7 @@ KEY = "trtmend"
 WRITER_KEY, TARGET_KEY = "trtmend.version", "trtmend.target"
 VERSION = 3
 # A record is written in the first version that has all that it uses.
-_SINCE = {"max_lengths": 2, "nonempty": 2, "renamed": 3}
+_SINCE = {"max_lengths": 2, "nonempty": 2, "renamed": 3, "padded": 3}
 
 
 @dataclass
@@ -29,6 +29,7 @@ class Record:
     max_lengths: dict[str, int] = field(default_factory=dict)  # a size computed from data: the bound that is assumed
     nonempty: list[str] = field(default_factory=list)  # the input dimensions that are assumed not to be 0
     renamed: dict[str, list[str | None]] = field(default_factory=dict)  # input: the former name of each renamed axis
+    padded: dict[str, list[int]] = field(default_factory=dict)  # output: the axes whose true lengths its count gives
 
     @classmethod
     def read(cls, model: onnx.ModelProto) -> Record:
@@ -54,6 +55,8 @@ class Record:
             types.from_name(change["to"])
         if any(len({len(triple[point]) for point in ("min", "opt", "max")}) > 1 for triple in self.ranges.values()):
             raise ValueError("the shapes of a range differ in rank")
+        if not all(axes and min(axes) >= 0 for axes in self.padded.values()):
+            raise ValueError("a padded output has no such axes")
         if self.precision not in (None, *PRECISIONS):
             raise ValueError(f"there is no precision '{self.precision}'")
 

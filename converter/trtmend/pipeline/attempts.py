@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from trtmend.engine import child
+from trtmend.engine import backends, child
 from trtmend.engine.drivers import driver_of
 from trtmend.engine.jobs import BuildJob, BuildProfile, BuildResult
 from trtmend.model import types
@@ -27,6 +27,8 @@ def attempt(draft: Draft, part: Model | None = None, kernels: bool = True) -> Bu
         parse_only=bool(profile.missing),
         profiles=tuple(BuildProfile(each.shapes, each.values) for each in profile.parts or [profile]),
         output_types={name: types.to_numpy(own).name for name, own in own_types.items() if own in types.UNBINDABLE},
+        padded={} if part else draft.record.padded,
+        inspects=not part and not backends.why_cannot_run(job.backend, options.target_gpus),
         uses_plugins=kernels and bool(draft.plugin_nodes),
         workspace=options.workspace,
         optimization_level=options.optimization_level,

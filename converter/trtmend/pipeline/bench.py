@@ -8,15 +8,12 @@ from pathlib import Path
 
 import numpy as np
 
-from trtmend.analysis.analysed import Analysed
 from trtmend.engine import backends, running
-from trtmend.engine.drivers import driver_of
 from trtmend.engine.loading import EngineFiles
 from trtmend.errors import UnavailableError, UsageError
 from trtmend.options import Options
 from trtmend.pipeline import attempts
 from trtmend.pipeline.diagnosis import failure_text
-from trtmend.pipeline.draft import Draft
 from trtmend.pipeline.job import Job
 from trtmend.pipeline.outcome import Outcome
 from trtmend.pipeline.stages import run_stages
@@ -58,7 +55,7 @@ def time_engines(job: Job, runs: int) -> Iterator[Outcome]:
     options.progress("Building the stock engine")
     draft = outcome.draft
     assert draft
-    stock = attempts.attempt(_untouched(draft, engines["stock"]))
+    stock = attempts.attempt(draft.untouched(engines["stock"]))
     if not stock.built:
         del engines["stock"]
         reason = failure_text(stock) if stock.failed else "it needs more ranges"
@@ -79,14 +76,6 @@ def time_engines(job: Job, runs: int) -> Iterator[Outcome]:
 def _check_runs(runs: int) -> None:
     if runs < 1:
         raise UsageError("bench needs at least one run")
-
-
-def _untouched(draft: Draft, engine: Path) -> Draft:
-    """The original, to be built with the same profiles and for the same GPUs."""
-    job = replace(draft.job, engine=engine)
-    if draft.bindings and draft.bindings.target_gpus != driver_of(job.backend).default_gpus():
-        job = job.with_options(target_gpus=draft.bindings.target_gpus)
-    return replace(draft, job=job, content=Analysed.of(job.source))
 
 
 def _timing(name: str, seconds: list[float]) -> Timing:

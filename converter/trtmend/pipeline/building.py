@@ -143,7 +143,7 @@ def _accepted(draft: Draft, result: BuildResult) -> Draft:
         if bound.name not in declared
     ]
     step = Step(status=PASSED, message=f"{job.backend.title} {result.version}{loads}")
-    return replace(draft.noting(*notes), build=step, bindings=bindings_of(job, result))
+    return replace(draft.noting(*notes), build=step, plan=result.plan, bindings=bindings_of(job, result))
 
 
 def _overruled(draft: Draft) -> Draft:

@@ -53,6 +53,7 @@ def compare_result(draft: Draft, why_not_run: str | None) -> Iterator[Outcome]:
     _raise_on_a_difference(outcome)
 
     yield (outcome := replace(outcome, network_comparison=_compare_own_network(gate, draft)))
+    draft = replace(draft, trips=gate.trips)
     comparison = Comparison(message=why_not_run) if why_not_run else _compare_own_engine(job, gate)
     gate.save_results()
     draft = draft.noting(*filter(None, [whose_fault(outcome.network_comparison, comparison)]))
@@ -63,8 +64,8 @@ def compare_result(draft: Draft, why_not_run: str | None) -> Iterator[Outcome]:
 def compare_candidate(job: Job, candidate: Any) -> Iterator[Outcome]:
     """A model or an engine that was made elsewhere."""
     options = job.options
-    if options.split_on or options.plugin_names:
-        raise UsageError("--split-on and --plugins apply when compare converts the model itself")
+    if options.split_on or options.plugin_names or options.budget:
+        raise UsageError("--split-on, --plugins and --budget apply when compare converts the model itself")
     is_engine = isinstance(candidate, (str, os.PathLike)) and Path(candidate).suffix.lower() not in _MODEL_SUFFIXES
     yield (
         outcome := _engine_outcome(job, Path(candidate)) if is_engine else _model_outcome(job, files.load(candidate))
@@ -164,8 +165,11 @@ def _compare_own_network(gate: Gate, draft: Draft) -> Comparison:
     job = draft.job
     if gate.trials.reference or _is_same_graph(job.original, draft.model):
         return _compare_network(job, gate, draft.content)
-    own = Gate(draft.content, None, replace(draft.record, types={}), replace(job.options, fixed={}), job.scratch)
+    own = Gate(
+        draft.content, None, replace(draft.record, types={}, padded={}), replace(job.options, fixed={}), job.scratch
+    )
     comparison = _compare_network(job, own, draft.content)
+    gate.trips = own.trips
     if not comparison.feeds:
         return gate.not_run() or comparison
     return replace(comparison, reference=REWRITTEN_MODEL)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from trtmend.analysis.analysed import Analysed
 from trtmend.analysis.profiles import Profile
+from trtmend.engine.drivers import driver_of
+from trtmend.engine.plan import Plan
 from trtmend.model.files import Model
 from trtmend.model.graph import Graph, Node
 from trtmend.model.record import Record
@@ -37,6 +40,9 @@ class Draft:
     build: Step = field(default_factory=Step)
     bindings: Bindings | None = None
     stand_in: str | None = None  # the TensorRT that tried it in the place of the job's
+    plan: Plan | None = None
+    trips: Sequence[Mapping[str, int]] = ()  # on each feed, by the name of the node that repeats
+    budget: Step | None = None
 
     # What the search for a precision has made already, and the comparison needs again.
     gate: Gate | None = None
@@ -67,6 +73,13 @@ class Draft:
 
     def not_built(self, reason: str) -> Draft:
         return replace(self, build=Step(message=reason))
+
+    def untouched(self, engine: Path | None) -> Draft:
+        """The original, to be built with the same profiles and for the same GPUs."""
+        job = replace(self.job, engine=engine)
+        if self.bindings and self.bindings.target_gpus != driver_of(job.backend).default_gpus():
+            job = job.with_options(target_gpus=self.bindings.target_gpus)
+        return Draft(job, Analysed.of(job.source).analyse(), Record.read(job.original.proto), self.profile)
 
     def with_job(self, **changes: Any) -> Draft:
         return replace(self, job=replace(self.job, **changes))

@@ -20,7 +20,9 @@ def abilities(job: Job) -> Abilities:
     options = job.options
     if options.require_gpu and job.engine is None:
         raise UsageError("--require-gpu needs a command that runs the engine: convert or compare")
-    why_not_built = backends.why_cannot_build(job.backend) if job.engine or options.verify else SKIPPED
+    why_not_built = (
+        backends.why_cannot_build(job.backend) if job.engine or options.verify or options.budget else SKIPPED
+    )
     if job.engine and why_not_built:
         raise UnavailableError(why_not_built)
     if options.verify and backends.stand_in(job.backend):

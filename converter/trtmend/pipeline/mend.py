@@ -18,6 +18,7 @@ from trtmend.legality.problem import IMPOSSIBLE_RANGE, Context, Problem
 from trtmend.model import dims, types
 from trtmend.model.exporter import settle_names
 from trtmend.model.graph import Graph, Node
+from trtmend.model.padding import PaddedOutputs
 from trtmend.model.record import Record
 from trtmend.options import Options
 from trtmend.pipeline.covers import cover_for, original_with
@@ -30,8 +31,9 @@ from trtmend.rewriting.journal import Journal, finding, finding_at
 from trtmend.rewriting.rule import Rule
 from trtmend.rules import plugins
 from trtmend.rules.boundary import carry_interface
-from trtmend.rules.catalogue import FIRST_SWEEP, RULES
+from trtmend.rules.catalogue import AFTER_PADDING, FIRST_SWEEP, RULES
 from trtmend.rules.data_sizes import bounds, sharing
+from trtmend.rules.padding.sweep import pad_sizes_from_data
 from trtmend.rules.plugins.rules import BY_NAME
 
 MIN_OPSET = 11  # has Range, and Slice, Pad and Resize with computed operands
@@ -81,11 +83,15 @@ def _mend_in(opset: int, job: Job, cautious: bool, must_rise: bool) -> Draft:
     ]
     journal.has_changes = bool(fixed or renamed or retyped or inlined or must_rise)
     drivers = [Driver(graph, context, rules, journal) for rules in _sweeps(graph, options)]
+    padded: PaddedOutputs = {}
     for driver in drivers:
+        if options.pad_outputs and driver is drivers[-1]:
+            padded = pad_sizes_from_data(graph, context, journal)
+            journal.has_changes |= bool(padded)
         driver.run()
     sharing.share_repeats(graph)
     max_lengths = bounds.show_excess(graph, context)
-    relies_on_ranges = any(driver.relies_on_ranges for driver in drivers)
+    relies_on_ranges = bool(padded) or any(driver.relies_on_ranges for driver in drivers)
     findings = [*inlined, *journal.findings(graph), *_impossible_shapes(graph, profile)]
 
     changed = {name: {"from": types.name(old), "to": types.name(types.CARRIERS[old])} for name, old in retyped.items()}
@@ -93,6 +99,7 @@ def _mend_in(opset: int, job: Job, cautious: bool, must_rise: bool) -> Draft:
         recorded,
         types=recorded.types | changed,
         renamed=recorded.renamed | renamed,
+        padded=recorded.padded | padded,
         fixed=recorded.fixed | {name: value.tolist() for name, value in fixed.items()},
         ranges=recorded.ranges | (_ranges_to_record(graph, profile) if relies_on_ranges else {}),
         max_lengths=recorded.max_lengths | max_lengths,
@@ -110,9 +117,9 @@ def _mend_in(opset: int, job: Job, cautious: bool, must_rise: bool) -> Draft:
 def _sweeps(graph: Graph, options: Options) -> list[list[Rule]]:
     """The rules of each sweep over the graph."""
     every_rule = [*options.rules, *(rule for name in options.plugin_names for rule in BY_NAME[name]), *RULES]
-    if not any(has(node, Trait.DATA_SIZED) for node in graph.walk()):
-        return [every_rule]
-    return [[*options.rules, *FIRST_SWEEP], every_rule]
+    first = [[*options.rules, *FIRST_SWEEP]] if any(has(node, Trait.DATA_SIZED) for node in graph.walk()) else []
+    before_padding = [[rule for rule in every_rule if rule not in AFTER_PADDING]] if options.pad_outputs else []
+    return [*first, *before_padding, every_rule]
 
 
 def _ranges_to_record(graph: Graph, profile: Profile) -> dict[str, dict[str, list[int]]]:

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from trtmend.errors import TrtmendError
+from trtmend.pipeline.costing import cost_of
 from trtmend.pipeline.draft import Draft
-from trtmend.results import Comparison, Report, Step, Timing
+from trtmend.results import Comparison, Explanation, Report, Step, Timing
 from trtmend.targets import Target
 
 
@@ -21,6 +22,7 @@ class Outcome:
     network_comparison: Comparison = field(default_factory=Comparison)
     engine_comparison: Comparison = field(default_factory=Comparison)
     timings: Sequence[Timing] = ()
+    explanation: Explanation | None = None
     files: Sequence[str] = ()
     engine: bytes | None = None
     variants: Sequence[tuple[str, Outcome]] = ()  # each with the flag's value, as `flag=value`
@@ -58,6 +60,7 @@ def assemble(command: str, source: str, outcome: Outcome, whole_failed: bool = F
         onnx_comparison=outcome.onnx_comparison,
         network_comparison=outcome.network_comparison,
         engine_comparison=outcome.engine_comparison,
+        explanation=outcome.explanation,
         timings=list(outcome.timings),
         files=[*(draft.files if draft else ()), *outcome.files],
         variants=[assemble(command, f"{source} with {label}", part, failed) for label, part in outcome.variants],
@@ -83,5 +86,8 @@ def _of_draft(draft: Draft) -> dict[str, Any]:
         "precision": draft.precision,
         "bindings": draft.bindings,
         "build": draft.build,
+        "cost": cost_of(draft),
+        "budget": draft.budget,
+        "padded_outputs": draft.record.padded,
         "notes": list(draft.notes),
     }

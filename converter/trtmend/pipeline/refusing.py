@@ -9,7 +9,6 @@ from trtmend.engine import backends
 from trtmend.errors import ConversionError, LengthNeededError, TrtmendError
 from trtmend.legality import invalid
 from trtmend.legality.data_sizes import UNBOUNDED_SIZE
-from trtmend.model.record import Record
 from trtmend.pipeline.building import accepted_as_it_is
 from trtmend.pipeline.draft import Draft
 from trtmend.results import FAILED, Step
@@ -30,15 +29,14 @@ def reconsidered(draft: Draft) -> Draft:
 def _untouched(draft: Draft) -> Draft | None:
     """Not where a node is known to be misread, or where the user has asked for a change."""
     job, options = draft.job, draft.job.options
-    asks_for_change = options.fixed or options.precision or options.plugin_names or options.rules
+    asks_for_change = options.fixed or options.pad_outputs or options.precision or options.plugin_names or options.rules
     is_tried = draft.build.status == FAILED and draft.model is job.original
     if asks_for_change or is_tried or backends.why_cannot_build(job.backend):
         return None
     if draft.record.types or draft.record.renamed or any(found.miscomputes for found in draft.findings):
         return None
     findings = [replace(found, status="kept", action=_AS_IT_IS, rule=None, after=()) for found in draft.findings]
-    content = Analysed.of(job.source).analyse()
-    return accepted_as_it_is(Draft(job, content, Record.read(job.original.proto), draft.profile, findings=findings))
+    return accepted_as_it_is(draft.untouched(job.engine).finding(findings))
 
 
 def _blaming_what_is_invalid(draft: Draft) -> Draft:

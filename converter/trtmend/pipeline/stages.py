@@ -8,6 +8,7 @@ from dataclasses import replace
 from trtmend.analysis.suggestions import flags_to_copy
 from trtmend.errors import UsageError
 from trtmend.pipeline.building import build
+from trtmend.pipeline.costing import held_to_budget, raise_if_over_budget, with_trips_counted
 from trtmend.pipeline.draft import Draft
 from trtmend.pipeline.job import SKIPPED, Job
 from trtmend.pipeline.machine import abilities
@@ -35,15 +36,18 @@ def run_stages(job: Job) -> Iterator[Outcome]:
     yield Outcome.of(draft)
     yield from _refuse_if_blocked(draft)
 
-    if not job.options.verify:
-        yield _without_the_rest(draft, SKIPPED)
-        return
-    from trtmend.pipeline.comparing import compare_result  # ONNX Runtime is slow to import
+    outcome = _without_the_rest(draft, SKIPPED)
+    if job.options.verify:
+        from trtmend.pipeline.comparing import compare_result  # ONNX Runtime is slow to import
 
-    for outcome in compare_result(draft, machine.why_not_run):
-        draft = outcome.draft or draft
-        yield outcome
-    yield from _refuse_if_blocked(draft)
+        for outcome in compare_result(draft, machine.why_not_run):
+            draft = outcome.draft or draft
+            yield outcome
+        yield from _refuse_if_blocked(draft)
+    if job.options.budget:
+        draft = held_to_budget(with_trips_counted(draft))
+    yield replace(outcome, draft=replace(draft, build=(outcome.draft or draft).build))
+    raise_if_over_budget(draft)
 
 
 def _refuse_if_blocked(draft: Draft) -> Iterator[Outcome]:

@@ -5,8 +5,10 @@ from __future__ import annotations
 from xml.etree import ElementTree
 
 from trtmend.report import words
-from trtmend.results import FAILED, NOT_RUN, Comparison, Report
+from trtmend.results import FAILED, NOT_RUN, Comparison, Cost, Report
 
+_VERDICTS = (1, 3, 5)  # the exit codes that a <failure> stands for
+_COSTS = ("launches", "waits", "activation_bytes", "weight_bytes", "fused_attention", "run_launches", "run_waits")
 _TAGS = {FAILED: "failure", "blocked": "failure", NOT_RUN: "skipped", "kept": "skipped", "error": "error"}
 
 
@@ -14,6 +16,7 @@ def render(report: Report) -> str:
     root = ElementTree.Element("testsuites", name=f"trtmend {report.command}")
     for part in report.variants or [report]:
         suite = ElementTree.SubElement(root, "testsuite", name=words.printable(part.source))
+        _properties(suite, part.cost)
         for finding in part.findings:
             _case(
                 suite,
@@ -34,8 +37,8 @@ def render(report: Report) -> str:
                 _case(suite, name, output.name, output.status, output.message, [*figures, *details])
             if not outputs or (step.status == FAILED and all(outputs)):
                 _case(suite, name, name, step.status, step.message, details)
-    if report.error and (root.find(".//failure") is None or report.exit_code not in (1, 3)):
-        _case(suite, "command", report.command, FAILED if report.exit_code in (1, 3) else "error", report.error, [])
+    if report.error and (root.find(".//failure") is None or report.exit_code not in _VERDICTS):
+        _case(suite, "command", report.command, FAILED if report.exit_code in _VERDICTS else "error", report.error, [])
     for element in (root, *root):
         for attribute, tag in (
             ("tests", "testcase"),
@@ -46,6 +49,13 @@ def render(report: Report) -> str:
             element.set(attribute, str(len(element.findall(f".//{tag}"))))
     ElementTree.indent(root)
     return ElementTree.tostring(root, encoding="utf-8", xml_declaration=True).decode() + "\n"
+
+
+def _properties(suite: ElementTree.Element, cost: Cost) -> None:
+    if known := [name for name in _COSTS if getattr(cost, name) is not None]:
+        properties = ElementTree.SubElement(suite, "properties")
+        for name in known:
+            ElementTree.SubElement(properties, "property", name=f"cost.{name}", value=str(getattr(cost, name)))
 
 
 def _case(suite: ElementTree.Element, group: str, name: str, status: str, message: str, lines: list[str]) -> None:

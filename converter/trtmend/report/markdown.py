@@ -3,8 +3,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from trtmend.report import words
-from trtmend.results import Comparison, Report
+from trtmend.report import costs, words
+from trtmend.results import PASSED, Comparison, Report
 
 _ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;"}
 
@@ -23,7 +23,15 @@ def _part(report: Report) -> Iterator[str]:
     for title, entries in words.sections(report):
         rows = [(entry.cause, words.some(list(map(words.place, entry.nodes)), 5), entry.action) for entry in entries]
         yield from (f"**{title}**", "", *_table(("Cause", "Nodes", "Action"), rows))
-    yield from _list([*words.remarks(report), *words.binding_lines(report), *words.timing_lines(report)])
+    yield from _list(
+        [*words.remarks(report), *costs.cost_lines(report), *words.binding_lines(report), *words.timing_lines(report)]
+    )
+    if explanation := report.explanation:
+        yield from _list(list(costs.dearest_lines(explanation)))
+        if explanation.stock.status == PASSED:
+            header, *figures = costs.side_by_side(report.cost, explanation.stock)
+            yield from _table(header, figures)
+        yield from _table(costs.STEP_COLUMNS, costs.step_rows(explanation, 3))
     for name, step in report.steps.items():
         yield from (f"**{name}** {_text(words.step_summary(step))}", "")
         if isinstance(step, Comparison) and step.outputs:

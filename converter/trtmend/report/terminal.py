@@ -1,13 +1,14 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterable, Sequence
 
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from trtmend.report import words
-from trtmend.results import FAILED, NOT_RUN, PASSED, Comparison, Finding, Report
+from trtmend.report import costs, words
+from trtmend.results import FAILED, NOT_RUN, PASSED, Comparison, Explanation, Finding, Report
 
 _COLOURS = {"fixed": "green", "kept": "yellow", "blocked": "red", PASSED: "green", NOT_RUN: "yellow", FAILED: "red"}
 _SHOWN_NODES = {"fixed": 1, "kept": 1, "blocked": 3}
@@ -21,6 +22,9 @@ def show(report: Report, console: Console, verbose: bool) -> None:
     line(words.verdict(report), "bold green" if report.ok else "bold red")
     for part in report.variants or [report]:
         line(part.source, "bold")
+        if part.explanation:
+            _explain(part, part.explanation, console, verbose)
+            continue
         hides_nodes = False
         for title, entries in words.sections(part):
             line(title, f"bold {_COLOURS[entries[0].status]}")
@@ -47,10 +51,36 @@ def show(report: Report, console: Console, verbose: bool) -> None:
                 console.print(_table(step, verbose), soft_wrap=False)
             for detail in words.comparison_details(step):
                 line(f"  {detail}")
-        for text in (*(words.binding_lines(part) if verbose else ()), *words.timing_lines(part)):
+        for text in (
+            *costs.cost_lines(part),
+            *(words.binding_lines(part) if verbose else ()),
+            *words.timing_lines(part),
+        ):
             line(text)
     for file in report.files:
         line(f"Wrote {file}", "bold")
+
+
+def _explain(report: Report, explanation: Explanation, console: Console, verbose: bool) -> None:
+    for text in (*costs.cost_lines(report), *costs.dearest_lines(explanation)):
+        console.print(Text(words.printable(text)))
+    if explanation.stock.status == PASSED:
+        header, *rows = costs.side_by_side(report.cost, explanation.stock)
+        console.print(_grid(header, rows))
+    else:
+        console.print(Text(words.printable(f"There is no stock engine, as {explanation.stock.message}")))
+    console.print(Text("The steps", "bold"))
+    for row in (costs.STEP_COLUMNS, *costs.step_rows(explanation, 1000 if verbose else 3)):
+        console.print(Text(words.printable("{:>6}  {:<16} {:<18} {:>9} {:>9}  {}".format(*row))))
+
+
+def _grid(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
+    table = Table(box=None, padding=(0, 0, 0, 2), header_style="dim", caption_justify="left")
+    for column in columns:
+        table.add_column(column, overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(words.printable(cell)) for cell in row))
+    return table
 
 
 def _counted(group: list[Finding]) -> str:
@@ -58,13 +88,10 @@ def _counted(group: list[Finding]) -> str:
 
 
 def _table(comparison: Comparison, verbose: bool) -> Table:
-    outputs = comparison.outputs
-    table = Table(box=None, padding=(0, 0, 0, 2), header_style="dim", caption_justify="left")
-    for column in words.OUTPUT_COLUMNS:
-        table.add_column(column, overflow="fold")
+    outputs, caption = comparison.outputs, None
     if len(outputs) > _SHOWN_OUTPUTS and not verbose:
-        table.caption = f"  The worst {_SHOWN_OUTPUTS} of {len(outputs)} outputs; --verbose lists all."
+        caption = f"  The worst {_SHOWN_OUTPUTS} of {len(outputs)} outputs; --verbose lists all."
         outputs = sorted(outputs, key=lambda output: (bool(output), -output.max_abs_error))[:_SHOWN_OUTPUTS]
-    for output in outputs:
-        table.add_row(*(Text(words.printable(cell)) for cell in words.output_row(output)))
+    table = _grid(words.OUTPUT_COLUMNS, map(words.output_row, outputs))
+    table.caption = caption
     return table

@@ -6,11 +6,11 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from trtmend.results import PASSED, Comparison, Finding, LowerPrecision, OutputComparison, Report, Step
+from trtmend.results import PASSED, Comparison, Finding, LowerPrecision, OutputComparison, Place, Report, Step
 
 _SHOWN_REMARKS = 3  # on outputs that passed; the JSON report has all
 OUTPUT_COLUMNS = ("Output", "Verdict", "Max abs", "At", "Max rel", "Wrong", "Cosine")
-_FAILURES = {1: "The outputs differ", 3: "The model cannot be converted"}
+_FAILURES = {1: "The outputs differ", 3: "The model cannot be converted", 5: "The engine is over its budget"}
 _TITLES = {  # by status, and whether standard TensorRT would take it
     ("fixed", False): "Fixed by trtmend",
     ("kept", False): "Left as it is",
@@ -51,6 +51,8 @@ def verdict(report: Report) -> str:
         return f"The model cannot be converted: {counted(len(blocked), 'node')} blocked"
     if not report.ok:
         return _FAILURES.get(report.exit_code, "The command could not finish")
+    if report.explanation:
+        return f"Done: {counted(len(report.explanation.steps), 'step')}"
     if report.timings and all(step.status != PASSED for step in report.steps.values()):
         return "Done"  # an engine was timed as it is
     repaired = {(f.node, f.scope) for part in parts for f in part.findings if f.status == "fixed"}
@@ -86,7 +88,7 @@ def sections(report: Report) -> Iterator[tuple[str, list[Entry]]]:
     return ((title, list(entries.values())) for title, entries in titled.items() if entries)
 
 
-def place(finding: Finding) -> str:
+def place(finding: Finding | Place) -> str:
     scope, source = f" in {finding.scope}" if finding.scope else "", f" ({finding.source})" if finding.source else ""
     return f"{finding.op} '{finding.node}'{scope}{source}"
 
@@ -105,9 +107,10 @@ def remarks(report: Report) -> Iterator[str]:
         yield "The result is valid only within the given shape ranges, which its metadata records."
     for name, length in report.max_lengths.items():
         yield f"The size '{name}' is taken to be at most {length}, which the metadata records."
+    for name, axes in report.padded_outputs.items():
+        yield f"'{name}' is padded with zeros along the axes {axes}; '{name}_count' gives their lengths."
     if report.data_sizes:
-        sizes = counted(report.data_sizes, "size")
-        yield f"The engine computes {sizes} from data; each probably makes the GPU wait for the host."
+        yield f"The engine computes {counted(report.data_sizes, 'size')} from data."
     if report.integer_share is not None:
         yield f"{report.integer_share:.1%} of the multiply-adds kept integer form."
     if report.precision:

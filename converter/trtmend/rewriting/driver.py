@@ -43,8 +43,12 @@ class Driver:
         """With `only`, the graph has been analysed, and these nodes have changed since it was repaired."""
         self._analysed = set() if only is None else set(self._root.walk())
         self._settled = self._analysed.difference(only or ())
-        self._sweep(self._root, self._context, 0)
+        self.sweep()
         self._root.remove_unused()
+
+    def sweep(self) -> None:
+        """Leaves the nodes that nothing reads any more."""
+        self._sweep(self._root, self._context, 0)
 
     @property
     def relies_on_ranges(self) -> bool:

@@ -130,6 +130,7 @@ RULES: tuple[Rule, ...] = (
     compaction.nonzero_by_running_count,
     unique.unique_by_sorting,
     suppression.state_score_threshold,
+    suppression.sort_native_picks,
     suppression.suppress_in_a_loop,
     regions.roi_align,
     regions.max_roi_pool,
@@ -309,4 +310,17 @@ RULES: tuple[Rule, ...] = (
     high_rank.gather_merged,
     high_rank.concat_merged,
     high_rank.slice_merged,
+)
+
+# Padding reads what these operators mean, so they are spelt out only after it.
+AFTER_PADDING: tuple[Rule, ...] = (
+    compaction.nonzero_by_running_count,
+    suppression.state_score_threshold,
+    suppression.sort_native_picks,
+    suppression.suppress_in_a_loop,
+    regions.roi_align,
+    bounds.fence_size,
+    top_k.top_k_by_merging,
+    scatter.scatter_slices_by_sorting,
+    scatter.scatter_elements_by_sorting,
 )

@@ -14,6 +14,7 @@ from trtmend.analysis.interface import fed_inputs
 from trtmend.analysis.suggestions import flags_to_copy
 from trtmend.errors import UsageError
 from trtmend.model import types
+from trtmend.model.padding import rows_that_count
 from trtmend.model.record import Record
 from trtmend.model.scratch import Scratch
 from trtmend.model.source import Source
@@ -60,6 +61,7 @@ class Gate:
         self._last_failing: Trial | None = None
         self._last_tried: tuple[Analysed, Comparison] | None = None
         self._kept: dict[str, dict[Trial, Feed]] = {}
+        self.trips: list[dict[str, int]] = []  # of the loops of the parsed network, on each feed
         check_flags(options, list(self._original.outputs))
 
     @functools.cached_property
@@ -199,7 +201,7 @@ class Gate:
 
         def results(trial: Trial) -> Feed:
             self._options.progress(f"Comparing {title}: {trial.label}")
-            return contender.run(trial.feed())
+            return rows_that_count(contender.run(trial.feed()), self._record.padded)
 
         return self._hear(runs, self._recorded(results, title.rpartition(" ")[2]), contender)
 

@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 
 from trtmend.model import types
+from trtmend.model.padding import count_name
 from trtmend.model.record import Record
 from trtmend.verify.verdict.metrics import is_float
 
@@ -18,7 +19,8 @@ def differences(
     """What is wrong with each name. Only the changes that `record` holds are allowed."""
     constant = {*fixed, *(tensor.name for graph in (original, candidate) for tensor in graph.initializer)}
     inputs = ([info for info in graph.input if info.name not in constant] for graph in (original, candidate))
-    return _of_side("input", record, *inputs) | _of_side("output", record, original.output, candidate.output)
+    outputs = [info for info in candidate.output if info.name not in map(count_name, record.padded)]
+    return _of_side("input", record, *inputs) | _of_side("output", record, original.output, outputs)
 
 
 def _of_side(side: str, record: Record, *lists: Iterable[onnx.ValueInfoProto]) -> dict[str, str]:

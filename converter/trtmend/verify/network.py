@@ -27,6 +27,7 @@ def compare_network(gate: Gate, model: Analysed, backend: Target, scratch: Scrat
     gate.rest()
     try:
         with ParsedNetwork(path, backend.name, own_scatters(gate.subject.graph)) as parsed:
+            gate.trips = parsed.trips
             return gate.compare(_Network(parsed, steady.proto.graph), "the parsed network", takes_defaults=False)
     except NotParsed as refusal:
         where = f" at '{refusal.node}'" if refusal.node else ""

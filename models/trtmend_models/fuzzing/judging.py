@@ -6,7 +6,7 @@ import re
 import tempfile
 import threading
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -22,6 +22,8 @@ from trtmend.engine.network.failures import NotComputable, NotParsed
 from trtmend.engine.network.reading import parse
 from trtmend.legality.problem import IMPOSSIBLE_RANGE
 from trtmend.model.files import Model
+from trtmend.model.padding import rows_that_count
+from trtmend.model.record import Record
 from trtmend_models.cases import Case, Feed
 from trtmend_models.fuzzing.writer import Sample
 from trtmend_models.matching import assert_outputs_match
@@ -50,6 +52,7 @@ class Checks:
     backend: str = "rtx"
     network: bool = False
     build: bool = False
+    padded: bool = False  # as by --pad-outputs
     cautious: bool = False  # the safer forms that trtmend falls back on when a build fails
 
 
@@ -70,8 +73,9 @@ def judge(sample: Sample, checks: Checks) -> Verdict:
         f"{point}_shapes": {name: shapes[point] for name, shapes in sample.shapes.items()}
         for point in ("min", "opt", "max")
     }
+    options = ranges | sample.options | {"pad_outputs": checks.padded}
     try:
-        mended = repaired_for(checks.backend, original.proto, checks.cautious, **ranges | sample.options)
+        mended = repaired_for(checks.backend, original.proto, checks.cautious, **options)
     except Exception as error:
         place = traceback.extract_tb(error.__traceback__)[-1]
         return Verdict(CRASHES, f"{error!r} at {Path(place.filename).name}:{place.lineno}")
@@ -131,11 +135,17 @@ def _runner(model: onnx.ModelProto) -> Run:
         deadline = threading.Timer(SECONDS_TO_RUN, setattr, (options, "terminate", True))
         deadline.start()
         try:
-            return session.run(None, {name: feed[name].astype(dtype) for name, dtype in dtypes.items()}, options)
+            outputs = session.run(None, {name: feed[name].astype(dtype) for name, dtype in dtypes.items()}, options)
+            return _counted(model, outputs)
         finally:
             deadline.cancel()
 
     return run
+
+
+def _counted(model: onnx.ModelProto, outputs: Iterable[np.ndarray]) -> list[np.ndarray]:
+    named = dict(zip((info.name for info in model.graph.output), outputs, strict=True))
+    return list(rows_that_count(named, Record.read(model).padded).values())
 
 
 def _reference(sample: Sample) -> Reference:
@@ -187,7 +197,7 @@ def _judge_network(sample: Sample, reference: Reference, rewritten: onnx.ModelPr
         try:
             program = Program(parse(path, "rtx"))
             fault = _first_difference(
-                sample, reference, lambda: lambda feed: list(program.run(feed, SECONDS_TO_RUN).values())
+                sample, reference, lambda: lambda feed: _counted(rewritten, program.run(feed, SECONDS_TO_RUN).values())
             )
         except (NotParsed, NotComputable) as error:
             return Verdict(UNFORESEEN, f"{type(error).__name__}: {error}", None, rewritten)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import itertools
 import time
 from collections.abc import Collection
@@ -28,6 +29,7 @@ class Program:
 
     def __init__(self, network: Network, may_collide: tuple[str, ...] = ()) -> None:
         self.network = network
+        self.trips: dict[str, int] = {}  # in the last run, by the name of the node that repeats
         for layer in network.layers:
             if layer.kind == "SCATTER":
                 layer.settings["last_wins"] = layer.node.startswith(may_collide)
@@ -36,6 +38,7 @@ class Program:
     def run(self, feed: Feed, seconds: float = TIME_LIMIT, also: Collection[str] = ()) -> Feed:
         evaluation, inner = _Evaluation(self.network, feed, seconds), self._named(also)
         evaluation.run(schedule(self.network, [*self.network.outputs, *inner]) if inner else self._block)
+        self.trips = dict(evaluation.trips)
         outputs = {tensor.name: _detached(evaluation.value(tensor)) for tensor in self.network.outputs}
         return outputs | evaluation.unspoilt(inner)
 
@@ -61,6 +64,7 @@ class _Evaluation:
 
     def __init__(self, network: Network, feed: Feed, seconds: float) -> None:
         self.values: dict[Tensor, np.ndarray | NetworkFault] = {}
+        self.trips: collections.Counter[str] = collections.Counter()
         self._seconds, self._deadline = seconds, time.monotonic() + seconds
         for tensor in network.inputs:
             array = feed.get(model_name(tensor.name, feed))
@@ -144,6 +148,7 @@ class _Evaluation:
             if "WHILE" in limits and not self.value(limits["WHILE"]).item():
                 break
             self.run(body)
+            self.trips[loop.boundary[0].node] += 1
             for layer, items in scans.items():
                 items.append(self.value(layer.reads[0]))
             self.values.update({layer.outputs[0]: self._carried(layer) for layer in recurrences})

@@ -26,6 +26,7 @@ class ParsedNetwork:
     """
 
     def __init__(self, model: Path | str, backend: str, may_collide: tuple[str, ...] = ()) -> None:
+        self.trips: list[dict[str, int]] = []  # for each run, by the name of the node that repeats
         with contextlib.ExitStack() as stack:
             self._worker = stack.enter_context(child.borrowed(driver_of(Target.named(backend)).worker_kind))
             self._ask("parse", Path(model).resolve(), backend, may_collide)
@@ -33,7 +34,9 @@ class ParsedNetwork:
 
     def run(self, feed: Feed, seconds: float = TIME_LIMIT, also: Collection[str] = ()) -> Feed:
         """The outputs, in the network's types, and what `trace` gives. Raises NetworkFault or NotComputable."""
-        return self._ask("run", feed, seconds, set(also))
+        outputs, trips = self._ask("run", feed, seconds, set(also))
+        self.trips.append(trips)
+        return outputs
 
     def trace(self, feed: Feed, names: Collection[str], seconds: float = TIME_LIMIT) -> Feed:
         """Those of the named inner tensors that the network has and can compute."""
@@ -50,7 +53,7 @@ class ParsedNetwork:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _ask(self, *request: Any) -> Feed:
+    def _ask(self, *request: Any) -> Any:
         try:
             result = self._worker.call(f"{__name__}:answer", *request)
         except (child.Crashed, UnavailableError) as error:
@@ -60,11 +63,13 @@ class ParsedNetwork:
         return result
 
 
-def answer(verb: str, *arguments: Any) -> Feed | NetworkError:
+def answer(verb: str, *arguments: Any) -> Any:
     """The child's side of `ParsedNetwork`."""
     try:
-        if verb in ("run", "trace"):
-            return getattr(_held[0], verb)(*arguments)
+        if verb == "run":
+            return _held[0].run(*arguments), _held[0].trips
+        if verb == "trace":
+            return _held[0].trace(*arguments)
         _held.clear()
         if verb == "parse":
             model, backend, may_collide = arguments

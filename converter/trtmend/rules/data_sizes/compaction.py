@@ -30,6 +30,15 @@ def coordinates(b: Builder, positions: Value, lengths: list[Value]) -> Value:
     return b.stack([positions, *reversed(rows)])
 
 
+def packed_positions(b: Builder, mask: Value) -> Value:
+    """Those of a vector's true elements, and then the others."""
+    ones, positions = mask.cast(types.INT32), b.arange(b.dim(mask, 0)).cast(types.INT32)
+    before = b.op("CumSum", ones, 0) - ones
+    # The false elements fill the slots from the end, so that no two writes collide.
+    slots = b.where(mask, before, b.dim(mask, 0).cast(types.INT32) - 1 - positions + before)
+    return b.op("ScatterElements", positions, slots, positions)
+
+
 @rule("NonZero", fixes=[MISSING_OPERATOR], action="the positions are moved to the front by a running count, and cut")
 def nonzero_by_running_count(site: Site) -> Outcome:
     """NonZero(m) = Scatter(i → the number of true elements before i)[: Σ m]"""
@@ -37,11 +46,7 @@ def nonzero_by_running_count(site: Site) -> Outcome:
     b, [x] = site.b, site.inputs
     mask = as_mask(b, x)
     flat = mask if x.rank == 1 else b.reshape(mask, [b.product(b.dims(x))])
-    ones, positions = flat.cast(types.INT32), b.arange(b.dim(flat, 0)).cast(types.INT32)
-    before = b.op("CumSum", ones, 0) - ones
-    # The false elements fill the slots from the end, so that no two writes collide.
-    slots = b.where(flat, before, b.dim(flat, 0).cast(types.INT32) - 1 - positions + before)
-    packed = b.op("ScatterElements", positions, slots, positions)
+    packed = packed_positions(b, flat)
     found = coordinates(b, b.slice(packed, 0, count_true(b, flat)).cast(types.INT64), b.dims(x))
     twins = [node for node in site.following if node.kind == "NonZero" and node.inputs[0] is x.tensor]
     return Replacement({node.outputs[0]: found for node in (site.node, *twins)}, absorbed=twins)

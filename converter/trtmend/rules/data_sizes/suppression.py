@@ -7,15 +7,17 @@ import math
 import numpy as np
 
 from trtmend.analysis.values import integers, is_given
-from trtmend.legality.data_sizes import NMS_SELECTION, NMS_THRESHOLD
+from trtmend.legality.data_sizes import NMS_ORDER, NMS_SELECTION, NMS_THRESHOLD, SORTED_AFTERWARDS
 from trtmend.legality.problem import MISSING_OPERATOR
+from trtmend.model import types
 from trtmend.model.graph import Node, Tensor
 from trtmend.rewriting.builder import Builder, Value
 from trtmend.rewriting.lowering import lowering
-from trtmend.rewriting.rule import Site
-from trtmend.rules.data_sizes.compaction import coordinates, true_positions
+from trtmend.rewriting.rule import Outcome, Site, rule
+from trtmend.rules.data_sizes.compaction import coordinates, packed_positions, true_positions
 from trtmend.rules.data_sizes.fence import count_true, require_top_level
 from trtmend.rules.data_sizes.tiles import DEAD, Plan, picks_by_tiles
+from trtmend.rules.operators.sorting import rising_order
 from trtmend.targets.operators import NON_ZERO
 
 MAX_FIXED_SLOTS = 1 << 16
@@ -38,6 +40,18 @@ def state_score_threshold(
     return b.op("NonMaxSuppression", boxes, _above_the_dead(b, scores), *options, center_point_box=center_point_box)
 
 
+@rule(
+    "NonMaxSuppression", fixes=[NMS_ORDER], action="left to TensorRT's layer, whose picks are then put in ONNX's order"
+)
+def sort_native_picks(site: Site) -> Outcome:
+    """NMS = TensorRT's NMS, which goes by score alone, sorted stably by image and class"""
+    b, scores = site.b, site.inputs[1]
+    [rows] = b.like(site.node, site.inputs)
+    b.nodes[-1].mark(SORTED_AFTERWARDS)
+    groups = b.gather(rows, 0, 1) * b.dim(scores, 1) + b.gather(rows, 1, 1)
+    return b.gather(rows, rising_order(b, groups.cast(types.INT32), site.ranges.most(rows.shape[0])))
+
+
 @lowering(
     "NonMaxSuppression",
     fixes=[MISSING_OPERATOR, NMS_SELECTION],
@@ -56,30 +70,44 @@ def suppress_in_a_loop(
 ) -> Value:
     """NMS = while boxes are left: of the best of them, keep those that no kept box before them overlaps too much"""
     require_top_level(site)
+    return _as_rows(site, _picks(site, boxes, scores, limit, overlap, threshold))
+
+
+def padded_picks(site: Site, boxes: Value, scores: Value, options: list[Value]) -> tuple[Value, Value]:
+    """The rows of the picks with others after them, and how many are picks. A box whose score is NaN is never one."""
+    b, given = site.b, [x if x.tensor.name else None for x in options]
+    picks = _picks(site, boxes, scores, *given, *[None] * (3 - len(given)))
+    flat = b.reshape(picks, [b.product(b.dims(picks))])
+    places = b.arange(b.dim(flat, 0)) if picks.shape[:2] == (1, 1) else packed_positions(b, flat > 0).cast(types.INT64)
+    return _rows_at(b, picks, places), b.op("ReduceSum", (flat > 0).cast(types.INT32), keepdims=0).cast(types.INT64)
+
+
+def _picks(site: Site, boxes: Value, scores: Value, *options: Value | None) -> Value:
+    b, (limit, overlap, threshold), center_point_box = site.b, options, site.node.attrs.get("center_point_box")
     limit = b.constant(0) if limit is None else b.scalar(limit)
     images, classes, candidates = (site.ranges.bounds(size)[1] for size in scores.shape)
     most = min(_rows_read(b, site.node.outputs[0]), math.inf if limit.constant is None else int(limit.constant))
     slots = b.constant(max(int(most), 1)) if most < min(candidates, MAX_FIXED_SLOTS) else b.maximum(b.dim(scores, 2), 1)
     plan = Plan.of(images * classes, candidates, most)
     overlap = b.constant(0.0) if overlap is None else b.scalar(overlap)
-    picks = picks_by_tiles(
+    return picks_by_tiles(
         b, _edges(b, boxes, bool(center_point_box)), _live_scores(b, scores, threshold), overlap, limit, slots, plan
     )
-    return _as_rows(site, picks, picks > 0)
 
 
-def _as_rows(site: Site, picks: Value, is_picked: Value) -> Value:
-    """The image, class and box of each pick."""
-    b, is_single = site.b, picks.shape[:2] == (1, 1)
+def _as_rows(site: Site, picks: Value) -> Value:
+    b = site.b
+    flat = b.reshape(picks, [b.product(b.dims(picks))])
+    if picks.shape[:2] == (1, 1) and not site.context.backend.has(NON_ZERO):
+        return b.slice(b.unsqueeze(flat - 1, 1) * [0, 0, 1], 0, count_true(b, flat > 0))
+    return _rows_at(b, picks, true_positions(b, flat > 0))
+
+
+def _rows_at(b: Builder, picks: Value, places: Value) -> Value:
+    """The image, class and box of the picks at these places."""
     batches, classes, slots = b.dims(picks)
-    total = b.product([batches, classes, slots])
-    picks, is_picked = b.reshape(picks, [total]), b.reshape(is_picked, [total])
-    if is_single and not site.context.backend.has(NON_ZERO):
-        rows = b.unsqueeze(picks - 1, 1) * [0, 0, 1]
-        return b.slice(rows, 0, count_true(b, is_picked))
-    found = true_positions(b, is_picked)
-    groups = coordinates(b, found / slots, [batches, classes])
-    return b.transpose(b.concat([groups, b.unsqueeze(b.gather(picks, found) - 1, 0)]), [1, 0])
+    boxes = b.gather(b.reshape(picks, [batches * classes * slots]), places) - 1
+    return b.transpose(b.concat([coordinates(b, places / slots, [batches, classes]), b.unsqueeze(boxes, 0)]), [1, 0])
 
 
 def _live_scores(b: Builder, scores: Value, threshold: Value | None) -> Value:

@@ -13,7 +13,7 @@ DEAD = -math.inf  # the score of a box that is picked, suppressed or too weak
 TILES = (1024, 512, 256, 128, 64, 32)
 MAX_PAIRS_IN_TILES = 1 << 22
 MAX_PAIRS_WITH_ALL = 1 << 25  # past this, a tile meets the picks so far, and not all the boxes that are left
-STEPS = 7  # each settles at least one more box of the tile, and a few settle all but long chains
+STEPS = 7  # odd; each follows every chain of overlaps one box further
 
 
 @dataclass(frozen=True)
@@ -66,20 +66,23 @@ def picks_by_tiles(
         if not plan.is_eager:
             earlier = b.slice(picks, 0, slots, 2)
             is_candidate = is_candidate & ~is_hit(overlaps(tile, boxes_at(b.maximum(earlier - 1, 0))), earlier > 0)
-        # "Kept unless a kept box before it overlaps it" has one solution, which repeating it approaches from the front.
+        # "Kept unless a kept box before it overlaps it" has one solution. Repeats close in from both sides.
         hits = overlaps(tile, tile) & b.unfolded("Less", ranks, column(b, ranks))
-        before = is_kept = is_candidate
-        for _step in range(min(STEPS, plan.tile)):
-            before, is_kept = is_kept, is_candidate & ~is_hit(hits, is_kept)
-        is_settled = ranks < b.along("ReduceMin", b.where(b.op("Xor", before, is_kept), ranks, plan.tile), [2])
-        is_kept = is_kept & is_settled
+        may_stay = must_stay = is_candidate
+        for _step in range(STEPS):
+            may_stay, must_stay = must_stay, is_candidate & ~is_hit(hits, must_stay)
+        # Only the settled front can be recorded, since the picks must come in order.
+        is_front = ranks < b.along("ReduceMin", b.where(may_stay & ~must_stay, ranks, plan.tile), [2])
+        is_kept = must_stay & is_front
         running = b.op("CumSum", is_kept.cast(types.INT32), 2) + count
         targets = b.where(is_kept & (running - 1 < room), running - 1, ranks + slots.cast(types.INT32))  # or a spare
         picks = b.op("ScatterElements", picks, targets, places + 1, axis=2)
         count = b.slice(running, plan.tile - 1, plan.tile, 2)
-        live = b.op("ScatterElements", live, places, b.where(is_settled, DEAD, best), axis=2)
+        live = b.op("ScatterElements", live, places, b.where(may_stay & ~is_front, best, DEAD), axis=2)
         if plan.is_eager:
-            live = b.where(is_hit(overlaps([b.unsqueeze(edge, 1) for edge in edges], tile), is_kept), DEAD, live)
+            is_other = ~b.equal(column(b, b.arange(length)), b.unsqueeze(places, 2))
+            meets = overlaps([b.unsqueeze(edge, 1) for edge in edges], tile) & is_other
+            live = b.where(is_hit(meets, must_stay), DEAD, live)
         goes_on = b.op("ReduceMax", b.where(count < room, live, DEAD), keepdims=0) > DEAD
         return [goes_on, live, picks, count]
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from trtmend.analysis.traits import ELEMENTWISE, Trait, has
-from trtmend.analysis.values import integers
+from trtmend.analysis.values import integers, is_given
 from trtmend.model import types
 from trtmend.model.graph import Node, Tensor
 from trtmend.rewriting.builder import Builder, Value
@@ -82,6 +82,8 @@ class _Mapping:
             return b.like(node, [x, pads, *others[1:]])[0]
         position = 3 if node.op == "Slice" else 1
         axes = [axis + 1 if axis >= 0 else axis for axis in integers(node, position, "axes") or ()]
+        if has(node, Trait.REDUCES) and not is_given(node, 1, "axes") and not node.attrs.get("noop_with_empty_axes"):
+            axes = list(range(1, x.rank))
         if axes and node.op == "Slice":
             return b.like(node, [x, *others[:2], b.constant(axes, others[0].dtype), *others[3:]])[0]
         if axes and (node.op in ("Squeeze", "Unsqueeze") or has(node, Trait.REDUCES)):

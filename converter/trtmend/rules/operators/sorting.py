@@ -43,15 +43,16 @@ def best_positions(b: Builder, keys: Value, count: Value, longest: int | None, m
     if most <= MAX_TOP_K:
         return _top(b, keys, count)[1]
     rows, length = b.dims(keys)
+    # Sizes are divided only by constants, or TensorRT would lose their bounds, and plan for gigabytes.
     width = b.clip(length, 1, MAX_TOP_K)
-    runs, most_runs = b.maximum(ceil_div(length, width), 1), math.ceil(longest / MAX_TOP_K)
+    runs, most_runs = b.maximum(ceil_div(length, MAX_TOP_K), 1), math.ceil(longest / MAX_TOP_K)
     keys, order = _top(b, b.reshape(_padded(b, keys, 1, runs * width), [rows, runs, width]), width)
     order = order.cast(types.INT32) + column(b, b.arange(runs) * width).cast(types.INT32)
     widest, granule = MAX_TOP_K, CHUNKS[-1]
     while most_runs > FAN_IN and not _chunk_for_one_step(most_runs, most):
         granule *= FAN_IN  # so that the next level can cut its runs into chunks, and their leaders too
         together, widest = b.minimum(runs, FAN_IN), min(widest * FAN_IN, math.ceil(most / granule) * granule)
-        runs, most_runs = ceil_div(runs, together), math.ceil(most_runs / FAN_IN)
+        runs, most_runs = ceil_div(runs, FAN_IN), math.ceil(most_runs / FAN_IN)
         groups = [rows * runs, together, width]
         keys, order = (b.reshape(_padded(b, x, 1, runs * together), groups) for x in (keys, order))
         width = b.minimum(width * together, widest)

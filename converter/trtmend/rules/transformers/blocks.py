@@ -13,7 +13,7 @@ from trtmend.rules.operators.common import ceil_div
 
 MAX_SCORES_AT_ONCE = 1 << 26  # 256 MB of float32
 SCORES_OF_A_BLOCK = 1 << 24
-MIN_ROWS = 128  # fewer would leave a GPU's matrix units idle
+MIN_ROWS = 256  # fewer would leave a GPU's matrix units idle
 _MAX_DEPTH = 8
 
 Rows = Callable[[Value], Value]  # cuts a tensor that broadcasts to the scores to the queries of a block
