@@ -7,6 +7,7 @@ import pytest
 
 from trtmend import UsageError
 from trtmend.cli import values
+from trtmend.options import byte_size
 
 NAMES = [
     "x",
@@ -98,7 +99,7 @@ def test_any_text_is_read_or_refused_plainly(seed):
         (values.assignments(["a=.5", "b=1x2", "c=TRUE"]), {"a": 0.5, "b": [1, 2], "c": True}),
         (values.tolerances("-", ["1e-3", "out:0:0.5"]), {"": 1e-3, "out:0": 0.5}),
         (values.value_ranges(["[-1, 1]", "in:0:[0,255]"]), {"": (-1, 1), "in:0": (0, 255)}),
-        ([values.byte_size(text) for text in ("64", "2G", "1.5 MiB", "100b")], [64 << 20, 2 << 30, 3 << 19, 100]),
+        ([byte_size(text, "-") for text in ("64", "2G", "1.5 MiB", "100b")], [64 << 20, 2 << 30, 3 << 19, 100]),
     ],
 )
 def test_particular_spellings(actual, expected):

@@ -1,6 +1,7 @@
 """The command line: a thin layer over the library's verbs."""
 
 import inspect
+import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -14,6 +15,7 @@ from trtmend.cli.help import GroupedHelp
 from trtmend.cli.stopping import stopping_cleanly
 from trtmend.cli.streams import forgiving_streams
 from trtmend.cli.values import complete_half_io, repeat_flags
+from trtmend.engine.child import NO_TELEMETRY
 from trtmend.errors import UsageError
 from trtmend.report.words import printable
 from trtmend.version import VERSION
@@ -137,6 +139,7 @@ VERBS = [command.callback.__name__ for command in app.registered_commands if com
 
 
 def main(arguments: list[str] | None = None) -> None:
+    os.environ.update(NO_TELEMETRY | os.environ)
     words = sys.argv[1:] if arguments is None else arguments
     shape_flags = {spelling: flag.name for flag in groups.SHAPES for spelling in flag.default.param_decls}
     del shape_flags["--max-length"]

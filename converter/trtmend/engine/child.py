@@ -22,6 +22,8 @@ from trtmend.errors import TrtmendError
 # After this much CPU time a worker may hold much memory, and a restart costs little beside it.
 _LARGE_CALL_SECONDS = 1.5
 _LIFETIME_SECONDS = 20
+NO_TELEMETRY = {"ORT_DISABLE_TELEMETRY": "1"}  # ONNX Runtime would report on the user's models, and leave a file
+_DEFAULTS = {"OPENBLAS_THREAD_TIMEOUT": "4", **NO_TELEMETRY}  # NumPy's threads would spin between its products
 _SETTINGS = ("CUDA", "NVIDIA", "LD_", "PATH", "TRT", "POLYGRAPHY")  # variables that the libraries read once
 
 
@@ -45,7 +47,7 @@ class Worker:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
-            env={"OPENBLAS_THREAD_TIMEOUT": "4", **os.environ},  # NumPy's threads would spin between its products
+            env={**_DEFAULTS, **os.environ},
         )
         _living.add(self)
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from trtmend.engine.network import NetworkError, ParsedNetwork
 from trtmend.engine.plan import Plan
 from trtmend.errors import BudgetError
 from trtmend.options import budget_limits
@@ -70,7 +69,8 @@ def with_trips_counted(draft: Draft) -> Draft:
     """On one feed, if no comparison has counted them."""
     if draft.trips or draft.plan is None or not draft.plan.loops:
         return draft
-    from trtmend.verify.gate import Gate  # ONNX Runtime is slow to import
+    from trtmend.engine.network import NetworkError, ParsedNetwork  # ONNX Runtime is slow to import
+    from trtmend.verify.gate import Gate
 
     job = draft.job
     job.options.progress("Counting the trips of the loops")

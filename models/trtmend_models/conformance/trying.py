@@ -55,6 +55,8 @@ def _tried(probe: Case, target: Target, folder: Path) -> tuple[bool | None, str]
         parse_only=False,
         profiles=(BuildProfile(probe.shapes, {}),),
         output_types={},
+        padded={},
+        inspects=False,
         uses_plugins=uses_plugins,
         workspace=None,
         optimization_level=None,

@@ -37,11 +37,26 @@ class Reduction:
         chosen = b.where(is_chosen, rows, b.constant(neutral, rows.dtype))
         if self.op == "ReduceSum" and rows.dtype != types.FLOAT:
             return integer_sum(b, chosen, axis)
+        if self.is_integer_product(rows):
+            return _product_by_halves(b, chosen, axis)
         result = b.along(self.op, chosen, [axis], keepdims=0)
         if rows.dtype != types.FLOAT or math.isfinite(neutral):
             return result
         has_nan = b.along("ReduceMax", b.op("IsNaN", chosen).cast(types.FLOAT), [axis], keepdims=0) > 0.0
         return b.where(has_nan, math.nan, result)
+
+    def is_integer_product(self, rows: Value) -> bool:
+        return self.op == "ReduceProd" and rows.dtype != types.FLOAT
+
+
+def _product_by_halves(b: Builder, x: Value, axis: int) -> Value:
+    """Along an axis of fixed length. ONNX Runtime's ReduceProd saturates, where a Mul wraps."""
+    length = x.shape[axis]
+    assert isinstance(length, int)
+    while length > 1:
+        x, length = b.pad(x, axis, 0, 1, 1) if length % 2 else x, math.ceil(length / 2)
+        x = b.slice(x, 0, length, axis) * b.slice(x, length, 2 * length, axis)
+    return b.along("Squeeze", x, [axis])
 
 
 REDUCTIONS = {
@@ -58,7 +73,7 @@ def reduced_into(site: Site, start: Value, targets: Value, rows: Value, reductio
     places, width = (site.ranges.most(size) or MAX_LENGTH for size in start.shape)
     most = site.ranges.most(targets.shape[0]) or MAX_LENGTH
     is_small = places <= MAX_COMPARED_PLACES and places * most * width <= MAX_COMPARED
-    if reduction and (places <= FEW_PLACES or is_small):
+    if reduction and not reduction.is_integer_product(rows) and (places <= FEW_PLACES or is_small):
         is_own = b.equal(column(b, b.arange(b.dim(start, 0)), 2), column(b, targets))
         return reduction.combine(start, reduction.of_chosen(b, is_own, rows, 1))
     return _by_runs(b, start, targets.cast(types.INT32), rows, reduction, most)
