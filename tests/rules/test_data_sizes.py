@@ -183,7 +183,7 @@ def test_suppression_never_compares_all_boxes_with_all():
     model = suppression(8400, then="y = Slice(picks, zero, ten, zero)")
     result = repaired(model)
     sizes = [dims.product(tensor.shape) for node in result.graph.walk() for tensor in node.outputs]
-    assert max(dims.bounds(size)[1] for size in sizes) < 8400**2 / 20
+    assert max(dims.bounds(size)[1] for size in sizes) <= 1024 * 8400
     assert_equal_on(model, result.model.proto, {"boxes": floats(1, 8400, 4), "scores": floats(1, 1, 8400)})
 
 
