@@ -41,6 +41,7 @@ class Options:
     half_io: bool | str | Sequence[str] = False
     narrow_doubles: bool = False
     pad_outputs: bool = False
+    speedups: bool = True
     rules: Sequence[Any] = ()  # what `trtmend.rule` makes
 
     # Verifying

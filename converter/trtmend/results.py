@@ -30,7 +30,7 @@ class Finding:
     source: str | None  # the exporter's file and line
     code: str
     cause: str
-    status: str  # "fixed", "blocked", or "kept" for a node that is passed through unjudged
+    status: str  # "fixed", "blocked", "kept" for a node that is passed through unjudged, or "faster"
     action: str  # what was done, or what the user can do
     rule: str | None = None
     miscomputes: bool = False
@@ -235,6 +235,7 @@ class Report:
     target: str | None = None  # with the version that the model is repaired for, as --backend spells it
     stand_in: str | None = None  # the TensorRT that built and parsed it in the target's place
     findings: list[Finding] = field(default_factory=list)
+    speedups: list[Finding] = field(default_factory=list)  # rewrites of nodes that needed no repair
     changed_types: dict[str, dict[str, str]] = field(default_factory=dict)
     fixed_inputs: dict[str, Any] = field(default_factory=dict)
     renamed_axes: dict[str, list[str | None]] = field(default_factory=dict)  # by input, with their former names

@@ -58,6 +58,7 @@ REWRITING = _group(
     ("--split-on", str | None, "NAME", "One result for each value of a flag; NAME=V1,V2 for an integer."),
     ("--narrow-doubles", bool, "", "Accept float32 in place of double, also where that is not shown to be enough."),
     ("--pad-outputs", bool, "", "Outputs whose size follows data get their greatest size, and a count."),
+    ("--no-speedups", bool, "", "Only what is needed to build and be right."),
     ("--plugins", str | None, "none|auto|all|NAME,…", "Which patterns become plugin nodes. Default: none."),
 )
 PRECISION = _group(
@@ -145,6 +146,7 @@ def to_options(flags: Mapping[str, Any]) -> dict[str, Any]:
             "top_k": values.counts("--top-k", words("top_k")),
             "fixed": values.assignments(words("set")),
             "precision": "float16" if flags["fp16"] else "bfloat16" if flags["bf16"] else None,
+            "speedups": not flags.get("no_speedups"),
             "verify": not flags.get("no_verify"),
             "value_ranges": values.value_ranges(words("val_range")),
             "atol": values.tolerances("--atol", words("atol")),

@@ -280,7 +280,10 @@ def broadcast(a: Dim, b: Dim) -> Dim:
 
 
 def is_broadcast_of(merged: Dim, part: Dim) -> bool:
-    atom = _lone_atom(merged, "broadcast")
+    atom, cut = _lone_atom(merged, "broadcast"), _lone_atom(part, "min")
+    # A table that is cut to a length has one row only where that length is 1.
+    if cut is not None and merged in cut.args and any(isinstance(most, int) and most > 1 for most in cut.args):
+        return True
     return atom is not None and part in atom.args
 
 

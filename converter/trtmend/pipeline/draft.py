@@ -32,6 +32,7 @@ class Draft:
     is_cautious: bool = False  # a build has failed, so the safer forms were taken
 
     findings: Sequence[Finding] = ()
+    speedups: Sequence[Finding] = ()
     notes: Sequence[str] = ()
     files: Sequence[str] = ()
     data_sizes: int = 0

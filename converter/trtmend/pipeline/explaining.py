@@ -39,7 +39,7 @@ def _explained(outcome: Outcome, draft: Draft) -> Outcome:
     tracer = Tracer(draft, draft.plan)
     explanation = Explanation(
         steps=tuple(engine_steps(tracer, draft.plan)),
-        unfused=tuple(unfused_attentions(draft, tracer)),
+        unfused=tuple(unfused_attentions(draft, draft.plan)),
         stock=_stock_cost(draft),
     )
     return replace(outcome, draft=draft, explanation=explanation)

@@ -29,10 +29,10 @@ from trtmend.rewriting.driver import Driver
 from trtmend.rewriting.exits import NeedsOpset
 from trtmend.rewriting.journal import Journal, finding, finding_at
 from trtmend.rewriting.rule import Rule
-from trtmend.rules import plugins
+from trtmend.rules import plugins, sharing
 from trtmend.rules.boundary import carry_interface
-from trtmend.rules.catalogue import AFTER_PADDING, FIRST_SWEEP, RULES
-from trtmend.rules.data_sizes import bounds, sharing
+from trtmend.rules.catalogue import AFTER_PADDING, FIRST_SWEEP, RULES, SPEEDUPS
+from trtmend.rules.data_sizes import bounds
 from trtmend.rules.padding.sweep import pad_sizes_from_data
 from trtmend.rules.plugins.rules import BY_NAME
 
@@ -82,7 +82,7 @@ def _mend_in(opset: int, job: Job, cautious: bool, must_rise: bool) -> Draft:
         finding_at(origin, problem, "fixed", "inlined") for origin, problem in misread_calls(model.proto, job.backend)
     ]
     journal.has_changes = bool(fixed or renamed or retyped or inlined or must_rise)
-    drivers = [Driver(graph, context, rules, journal) for rules in _sweeps(graph, options)]
+    drivers = [Driver(graph, context, rules, journal) for rules in _sweeps(graph, options, cautious)]
     padded: PaddedOutputs = {}
     for driver in drivers:
         if options.pad_outputs and driver is drivers[-1]:
@@ -111,15 +111,16 @@ def _mend_in(opset: int, job: Job, cautious: bool, must_rise: bool) -> Draft:
         same = model if record == recorded else original_with(job, record)
         content = Analysed(graph, cover_for(job, opset, record), lambda: same)
     settle_names(graph)
-    return Draft(job, content, record, profile, cautious, findings)
+    return Draft(job, content, record, profile, cautious, findings, list(journal.speedups.values()))
 
 
-def _sweeps(graph: Graph, options: Options) -> list[list[Rule]]:
+def _sweeps(graph: Graph, options: Options, cautious: bool) -> list[list[Rule]]:
     """The rules of each sweep over the graph."""
     every_rule = [*options.rules, *(rule for name in options.plugin_names for rule in BY_NAME[name]), *RULES]
     first = [[*options.rules, *FIRST_SWEEP]] if any(has(node, Trait.DATA_SIZED) for node in graph.walk()) else []
     before_padding = [[rule for rule in every_rule if rule not in AFTER_PADDING]] if options.pad_outputs else []
-    return [*first, *before_padding, every_rule]
+    speedups = SPEEDUPS if options.speedups and not cautious else ()
+    return [*first, *before_padding, [*every_rule, *speedups]]
 
 
 def _ranges_to_record(graph: Graph, profile: Profile) -> dict[str, dict[str, list[int]]]:

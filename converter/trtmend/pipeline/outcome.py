@@ -76,6 +76,7 @@ def _of_draft(draft: Draft) -> dict[str, Any]:
     return {
         "stand_in": draft.stand_in,
         "findings": list(draft.findings),
+        "speedups": list(draft.speedups),
         "changed_types": draft.record.types,
         "fixed_inputs": draft.record.fixed,
         "renamed_axes": draft.record.renamed,

@@ -15,6 +15,7 @@ from trtmend.model.graph import Node
 from trtmend.model.record import Record
 from trtmend.pipeline.covers import cover_for
 from trtmend.pipeline.draft import Draft
+from trtmend.pipeline.fusions import cost_of_keeping, fusable_attentions
 from trtmend.pipeline.job import Job
 from trtmend.pipeline.mend import mend_again
 from trtmend.results import KeptNode, LowerPrecision
@@ -64,6 +65,9 @@ def _lowered(draft: Draft, lowering: Lowering, asked: Kept, found: Kept) -> Draf
         share=lowering.share(kept),
         kept=tuple(KeptNode(node=node.label, op=node.op, reason=kept[node]) for node in lowering.nodes if node in kept),
         repeat_flag=_repeat_flag(_names(draft.job.options.keep_fp32), searched),
+    )
+    draft = draft.noting(
+        *filter(None, [cost_of_keeping(fusable_attentions(lowering.nodes), kept, draft.profile.ranges)])
     )
     retyped = lowering.apply(kept)
     content = Analysed(draft.graph, cover_for(draft.job, draft.content.opset, record))

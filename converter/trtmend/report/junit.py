@@ -17,7 +17,7 @@ def render(report: Report) -> str:
     for part in report.variants or [report]:
         suite = ElementTree.SubElement(root, "testsuite", name=words.printable(part.source))
         _properties(suite, part.cost)
-        for finding in part.findings:
+        for finding in (*part.findings, *part.speedups):
             _case(
                 suite,
                 "nodes",

@@ -10,8 +10,16 @@ from rich.text import Text
 from trtmend.report import costs, words
 from trtmend.results import FAILED, NOT_RUN, PASSED, Comparison, Explanation, Finding, Report
 
-_COLOURS = {"fixed": "green", "kept": "yellow", "blocked": "red", PASSED: "green", NOT_RUN: "yellow", FAILED: "red"}
-_SHOWN_NODES = {"fixed": 1, "kept": 1, "blocked": 3}
+_COLOURS = {
+    "fixed": "green",
+    "faster": "green",
+    "kept": "yellow",
+    "blocked": "red",
+    PASSED: "green",
+    NOT_RUN: "yellow",
+    FAILED: "red",
+}
+_SHOWN_NODES = {"fixed": 1, "faster": 1, "kept": 1, "blocked": 3}
 _SHOWN_OUTPUTS = 6
 
 

@@ -13,6 +13,7 @@ OUTPUT_COLUMNS = ("Output", "Verdict", "Max abs", "At", "Max rel", "Wrong", "Cos
 _FAILURES = {1: "The outputs differ", 3: "The model cannot be converted", 5: "The engine is over its budget"}
 _TITLES = {  # by status, and whether standard TensorRT would take it
     ("fixed", False): "Fixed by trtmend",
+    ("faster", False): "Made cheaper by trtmend",
     ("kept", False): "Left as it is",
     ("blocked", True): "Blocked on TensorRT-RTX; standard TensorRT documents support",
     ("blocked", False): "Blocked; you need to change the model or the flags",
@@ -61,6 +62,8 @@ def verdict(report: Report) -> str:
         clauses.append(f"lowered to {report.precision.dtype}")
     if not clauses and report.command != "compare":
         clauses.append("no node needs repair")
+    if count := sum(len(part.speedups) for part in parts):
+        clauses.append(counted(count, "speed-up"))
     for title, has_passed in (("passed", True), ("not run", False)):
         steps = (name for part in parts for name, step in part.steps.items() if (step.status == PASSED) == has_passed)
         if names := ", ".join(dict.fromkeys(steps)):
@@ -76,7 +79,7 @@ def without_reason(error: str) -> str:
 def sections(report: Report) -> Iterator[tuple[str, list[Entry]]]:
     """Findings by who has to act, with one entry for each group of like nodes."""
     by_node: dict[tuple[str, str, str], list[Finding]] = {}
-    for finding in report.findings:
+    for finding in (*report.findings, *report.speedups):
         by_node.setdefault((finding.status, finding.scope, finding.node), []).append(finding)
     titled: dict[str, dict[object, Entry]] = {title: {} for title in _TITLES.values()}
     for (status, *_), findings in by_node.items():

@@ -24,6 +24,7 @@ _FRAMEWORK = re.compile(r"[/\\]torch[/\\](nn|_|onnx|export|jit|utils|fx)")
 class Journal:
     def __init__(self) -> None:
         self.has_changes = False
+        self.speedups: dict[Origin, Finding] = {}
         self._fixed: dict[tuple[Origin, str], Finding] = {}
         self._left: dict[Node, tuple[list[Problem], Reasons]] = {}
 
@@ -31,6 +32,13 @@ class Journal:
         self, node: Node, rule: Rule, problems: list[Problem], replacement: Replacement, made: list[Node]
     ) -> None:
         subject = replacement.subject or node
+        if rule.is_speedup:
+            self.has_changes = True
+            found = _finding(subject.origin, rule.name.replace("_", "-"), rule.reason, "faster", rule.action)
+            self.speedups[subject.origin] = replace(
+                found, rule=rule.name, before=signature(subject), after=_shown(made)
+            )
+            return
         solved = [problem for problem in problems if problem.code not in _QUIET_CODES] if subject is node else []
         self.has_changes |= bool(solved) or not rule.fixes
         if subject.made_by and rule.fixes:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from trtmend.analysis.ranges import Ranges
@@ -53,6 +53,7 @@ class Rule:
     fixes: Collection[Code] = ()  # empty: the rule is tried on every such node
     reason: str = ""  # why a rule that fixes nothing is worth it
     early: bool = False  # tried before the node's subgraphs are rewritten, as well as after
+    is_speedup: bool = False  # the model would do without it
 
     @property
     def name(self) -> str:
@@ -77,3 +78,8 @@ def rule(
     """Make a function a rule for these operators. `action` tells the report's reader what was done."""
     codes = tuple(code_named(code) if isinstance(code, str) else code for code in fixes)
     return lambda function: Rule(function, ops, action or f"replaced by {function.__name__}", codes, reason, early)
+
+
+def speedup(*ops: str, action: str, reason: str) -> Callable[[Callable[[Site], Outcome]], Rule]:
+    """A rule for nodes that TensorRT runs correctly. `reason` says what they cost."""
+    return lambda function: replace(rule(*ops, action=action, reason=reason)(function), is_speedup=True)

@@ -51,6 +51,7 @@ from trtmend.rules.quantised import products as quantised_products
 from trtmend.rules.quantised import recurrent as quantised_recurrent
 from trtmend.rules.resize import gathers
 from trtmend.rules.resize import native as resize_native
+from trtmend.rules.speedups import attention, broadcasts
 from trtmend.rules.transformers import (
     activations,
     caches,
@@ -217,7 +218,6 @@ RULES: tuple[Rule, ...] = (
     fitting.fit_impossible_shapes,
     expand.expand_without_minus_one,
     expand.fix_target_length,
-    expand.drop_expand,
     expand.name_sliced_axes,
     expand.name_squeezed_axes,
     # Loop: find its trip count, then keep it a Loop if it only appends, and unroll it if not.
@@ -311,6 +311,8 @@ RULES: tuple[Rule, ...] = (
     high_rank.concat_merged,
     high_rank.slice_merged,
 )
+
+SPEEDUPS: tuple[Rule, ...] = (attention.fuse_attention, broadcasts.drop_expand)
 
 # Padding reads what these operators mean, so they are spelt out only after it.
 AFTER_PADDING: tuple[Rule, ...] = (

@@ -1,15 +1,13 @@
-"""Expand, Tile and Squeeze with targets that TensorRT cannot read, and Expands that only cost memory."""
+"""Expand, Tile and Squeeze with targets that TensorRT cannot read."""
 
 from __future__ import annotations
 
-from trtmend.analysis import shapes
-from trtmend.analysis.traits import BROADCASTING
 from trtmend.analysis.values import elements_of, integers, is_given
 from trtmend.legality.shape_operands import EXPAND_MINUS_ONE, SLICE_AXES, SQUEEZE_AXES, TARGET_LENGTH
 from trtmend.model import dims, types
 from trtmend.rewriting.builder import Value
 from trtmend.rewriting.exits import Declined
-from trtmend.rewriting.rule import Outcome, Replacement, Site, rule
+from trtmend.rewriting.rule import Outcome, Site, rule
 from trtmend.rewriting.sizes import size_value
 
 
@@ -47,34 +45,6 @@ def _sliced_from(site: Site, target: Value) -> tuple[Value, Value]:
         end, length = b.scalar(b.value(producer.inputs[2])).cast(types.INT64), b.dim(source, 0)
         return source, b.where(end < 0, end + length, b.minimum(end, length))
     return b.concat([b.vector([1]), target]), b.dim(target, 0) + 1
-
-
-@rule(
-    *BROADCASTING,
-    action="dropped, as its reader broadcasts by itself",
-    reason="the Expand writes out a tensor that broadcasting does not need",
-)
-def drop_expand(site: Site) -> Outcome:
-    """op(Expand(a, s), b) = op(a, b), where both have one shape for every input size"""
-    node = site.node
-    operand_shapes = [tensor.shape for tensor in node.inputs if tensor.shape is not None]
-    if site.context.source_opset < 11 or len(operand_shapes) < len(node.inputs):
-        raise Declined("it is of an old opset, or a rank is not known")
-    for position, tensor in enumerate(node.inputs):
-        expand = tensor.producer
-        if not expand or expand.kind != "Expand" or expand.made_by or tensor.exits:
-            continue
-        small = expand.inputs[0]
-        if small.shape is None or any(reader.kind not in BROADCASTING for reader in tensor.consumers):
-            continue
-        if (
-            shapes.broadcast([*operand_shapes[:position], small.shape, *operand_shapes[position + 1 :]])
-            == node.outputs[0].shape
-        ):
-            operands = site.inputs
-            operands[position] = site.b.value(small)
-            return Replacement({node.outputs[0]: site.b.like(node, operands)[0]}, subject=expand)
-    raise Declined("no operand is an Expand that broadcasting makes needless")
 
 
 @rule("Slice", fixes=[SLICE_AXES], action="given its axes")

@@ -8,12 +8,14 @@ from collections.abc import Iterator, Sequence
 import ml_dtypes
 import numpy as np
 
+from trtmend.analysis.masks import MASK_LEVEL
 from trtmend.analysis.schemas import find_schema
-from trtmend.analysis.traits import Trait, has
+from trtmend.analysis.traits import ELEMENTWISE, Trait, has
 from trtmend.analysis.work import does_multiply_adds
 from trtmend.model import types
 from trtmend.model.exporter import RULE_KEY
 from trtmend.model.graph import Node, Tensor
+from trtmend.model.marks import MASK
 from trtmend.rewriting.rule import Rule
 from trtmend.rules import float8
 from trtmend.rules.data_sizes import suppression, unique
@@ -25,7 +27,6 @@ from trtmend.rules.precision.retyping import data_operands
 from trtmend.rules.quantised import dynamic, linear, products, qlinear, recurrent
 from trtmend.targets import Target
 
-MASK_LEVEL = -8192.0  # a constant below this is added to scores to mask them, and would swallow them in 16 bits
 _EXACT_FAMILIES = (
     *(sizes, whole, remainders, running_product),
     *(dynamic, linear, products, qlinear, recurrent),
@@ -41,7 +42,18 @@ def sensitive_nodes(nodes: Sequence[Node], dtype: int, backend: Target) -> dict[
     reasons = {node: reason for node in nodes if (reason := _why_not_this_operator(node, dtype, backend))}
     for node, reason in _with_extreme_constants(nodes, dtype):
         reasons.setdefault(node, reason)
+    for node in _mask_nodes(nodes):
+        reasons.setdefault(node, "it computes an attention's mask")
     return dict.fromkeys(position_nodes(nodes), "it computes coordinates, positions or whole numbers") | reasons
+
+
+def _mask_nodes(nodes: Sequence[Node]) -> Iterator[Node]:
+    needed: set[Tensor] = set()
+    for node in reversed(nodes):
+        leads_there = (node.kind in ELEMENTWISE or has(node, Trait.MOVES)) and not needed.isdisjoint(node.outputs)
+        if leads_there or MASK in node.marks:
+            needed.update(tensor for tensor in node.inputs if tensor.dtype == types.FLOAT)
+            yield node
 
 
 def _why_not_this_operator(node: Node, dtype: int, backend: Target) -> str | None:

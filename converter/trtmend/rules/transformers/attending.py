@@ -10,6 +10,7 @@ from trtmend.legality.transformers import hiding_level, keeps_a_key_in_each_row,
 from trtmend.model import types
 from trtmend.rewriting.builder import Builder, Value
 from trtmend.rules.transformers.blocks import Rows, by_blocks
+from trtmend.targets.fusions import HEAD_SIZES
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,8 @@ def attend(b: Builder, query: Value, key: Value, value: Value, scoring: Scoring,
     fuses = _can_fuse(query, key, value, scoring, context)
     if fuses or scoring.is_inspected:
         return _attended(b, query, key, value, scoring, fuses)
+    if _fuses_once_lowered(key, scoring, context):
+        return _attended(b, query, _for_each_head(b, key, query), _for_each_head(b, value, query), scoring, False)
 
     def block(rows: Rows) -> Value:
         bias = None if scoring.bias is None else rows(scoring.bias)
@@ -103,6 +106,20 @@ def _can_fuse(query: Value, key: Value, value: Value, scoring: Scoring, context:
         and all(x.dtype == query.dtype for x in (value, *_given(scoring.bias)))
         and not why_no_fused_kernel(query.dtype, query.shape[1], key.shape[3], value.shape[3], context)
     )
+
+
+def _fuses_once_lowered(key: Value, scoring: Scoring, context: Context) -> bool:
+    is_plain = scoring.softcap <= 0 and scoring.sinks is None and key.shape[3] in range(HEAD_SIZES.stop)
+    return is_plain and bool(context.options.precision) and key.dtype == types.FLOAT and not context.cautious
+
+
+def _for_each_head(b: Builder, x: Value, query: Value) -> Value:
+    """The fused kernel reads through this Expand."""
+    if x.shape[1] in (1, query.shape[1]):
+        return x
+    batch, groups, tokens, width = b.dims(x)
+    heads = b.dim(query, 1)
+    return b.reshape(b.expand(b.unsqueeze(x, 2), [heads / groups, 1, 1]), [batch, heads, tokens, width])
 
 
 def _for_each_query(b: Builder, bias: Value, query: Value, key: Value) -> Value:

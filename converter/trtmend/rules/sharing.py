@@ -1,4 +1,4 @@
-"""Computes once what several rules derive from one size from data.
+"""Computes once what several rules derive from the same tensors, such as a mask, or a size from data.
 
 Each fence probably costs a wait for the host. And between recurrent layers, TensorRT-RTX fails with `ssa_validation`
 on two equal chains of arithmetic on such a size.
@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
-from trtmend.analysis.data_sizes import count_sizes, is_fence, is_short
+from trtmend.analysis.data_sizes import is_fence, is_short
 from trtmend.analysis.extents import element_source
 from trtmend.analysis.traits import Trait, has
 from trtmend.model import dims
@@ -16,8 +16,6 @@ from trtmend.model.graph import Graph, Node, Tensor
 
 
 def share_repeats(graph: Graph) -> None:
-    if not count_sizes(graph):
-        return
     first: dict[Hashable, Tensor] = {}
     for node in graph.nodes:
         [result, *others] = node.outputs

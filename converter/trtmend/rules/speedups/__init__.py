@@ -1,0 +1,1 @@
+"""Rewrites of what TensorRT would run correctly, for a cheaper engine."""
