@@ -9,7 +9,7 @@ from pathlib import Path
 
 from trtmend.report.words import some
 from trtmend.rewriting.rule import Rule
-from trtmend.rules.catalogue import RULES
+from trtmend.rules.catalogue import RULES, SPEEDUPS
 from trtmend.rules.plugins.rules import BY_NAME
 from trtmend_models.pages import write_or_check
 
@@ -29,7 +29,11 @@ def table(rules: Iterable[Rule]) -> str:
 
 def updated_page() -> str:
     text = PAGE.read_text(encoding="utf-8")
-    for marker, rules in (("rules", RULES), ("plugin rules", [rule for group in BY_NAME.values() for rule in group])):
+    for marker, rules in (
+        ("rules", RULES),
+        ("speed-ups", SPEEDUPS),
+        ("plugin rules", [rule for group in BY_NAME.values() for rule in group]),
+    ):
         text = re.sub(rf"(?s)(<!-- {marker} -->\n).*?(<!-- end -->)", rf"\1{table(rules)}\n\2", text)
     return text
 

@@ -112,8 +112,7 @@ class Options:
     def plugin_names(self) -> Sequence[str]:
         if not isinstance(self.plugins, str):
             return self.plugins
-        # `auto` takes the kernels that are measured to beat the native form, and none has been timed yet.
-        presets = {"none": (), "auto": (), "all": PLUGINS}
+        presets = {"none": (), "auto": ("ResizeAntialias", "SwitchLayer"), "all": PLUGINS}
         return presets.get(self.plugins, [name.strip() for name in self.plugins.split(",")])
 
 

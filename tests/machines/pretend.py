@@ -21,7 +21,8 @@ class Machine:
     standard: str = ""  # the version of standard TensorRT, if it is installed
     standard_cuda: int = 0  # of its wheels; 0 for a system package
     has_nvrtc: bool = True
-    fault: str = ""  # "null builder", "no memory", "wrong outputs", "abort", "refuses plugins" or "refuses all"
+    # "null builder", "no memory", "no capture", "wrong outputs", "abort", "refuses plugins" or "refuses all"
+    fault: str = ""
 
     @classmethod
     def from_environment(cls):

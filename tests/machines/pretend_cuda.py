@@ -9,6 +9,7 @@ import numpy as np
 ALIGNMENT = 256
 RUN_MILLISECONDS = 0.25
 blocks = {}
+capture = SimpleNamespace(work=None)  # a list while a stream is captured
 clock = SimpleNamespace(milliseconds=0.0, running=False)
 
 
@@ -30,7 +31,7 @@ def view(address, shape, dtype):
 
 class Runtime:
     def __init__(self, machine, path):
-        self.machine, self.times = machine, {}
+        self.machine, self.times, self.graphs = machine, {}, {}
         machine.note("cudart", path=str(path))
 
     def cudaMalloc(self, pointer, size):
@@ -64,6 +65,38 @@ class Runtime:
 
     def cudaEventElapsedTime(self, result, start, end):
         result._obj.value = self.times[end.value] - self.times[start.value]
+        return 0
+
+    def cudaStreamBeginCapture(self, stream, mode):
+        capture.work = []
+        return 0
+
+    def cudaStreamEndCapture(self, stream, graph):
+        work, capture.work = capture.work, None
+        if self.machine.fault == "no capture":
+            return 901
+        graph._obj.value = id(work)
+        self.graphs[id(work)] = work
+        return 0
+
+    def cudaGraphInstantiateWithFlags(self, runnable, graph, flags):
+        work = list(self.graphs[graph.value])
+        runnable._obj.value = id(work)
+        self.graphs[id(work)] = work
+        return 0
+
+    def cudaGraphLaunch(self, runnable, stream):
+        if not clock.running:
+            self.machine.note("replay")
+        return 0 if all(run() for run in self.graphs[runnable.value]) else 1
+
+    def cudaGraphDestroy(self, graph):
+        del self.graphs[graph.value]
+        return 0
+
+    cudaGraphExecDestroy = cudaGraphDestroy
+
+    def cudaGetLastError(self):
         return 0
 
     def cudaStreamSynchronize(self, handle):

@@ -3,6 +3,7 @@
 The real builder runs first. What the runtime needs is appended to its engine.
 """
 
+import copy
 import os
 import pickle
 from pathlib import Path
@@ -124,15 +125,24 @@ class Engine:
         lines = [
             f"Name: kernel{n}, LayerType: kgen, Inputs: [], Outputs: [], Metadata: " for n in range(INSPECTED_STEPS)
         ]
+        if b"CumSum" in self.plan.model:  # as fences a size from data
+            lines.append("Name: wait, LayerType: DeviceToShapeHost, Inputs: [], Outputs: [], Metadata: ")
         return SimpleNamespace(get_engine_information=lambda form: "\n".join(["Layers:", *lines]))
 
     def create_runtime_config(self):
-        return SimpleNamespace(dynamic_shapes_kernel_specialization_strategy=None)
+        return SimpleNamespace(
+            dynamic_shapes_kernel_specialization_strategy=trt.DynamicShapesKernelSpecializationStrategy.LAZY,
+            cuda_graph_strategy=trt.CudaGraphStrategy.DISABLED,
+        )
 
     def create_execution_context(self, config=None):
         if state.machine.fault == "no memory":
             return self.runtime.refuse("Cuda Runtime (out of memory)")
-        state.machine.note("context", kernels=config and config.dynamic_shapes_kernel_specialization_strategy.name)
+        state.machine.note(
+            "context",
+            kernels=config and config.dynamic_shapes_kernel_specialization_strategy.name,
+            graphs=config and config.cuda_graph_strategy.name,
+        )
         return Context(self)
 
     def get_tensor_name(self, index):
@@ -197,6 +207,11 @@ class Context:
     def execute_async_v3(self, stream):
         if state.machine.fault == "abort":
             os.abort()
+        if cuda.capture.work is not None:  # a graph keeps the shapes and addresses of this moment
+            frozen = copy.copy(self)
+            frozen.shapes, frozen.addresses = dict(self.shapes), dict(self.addresses)
+            cuda.capture.work.append(lambda: frozen.execute_async_v3(stream))
+            return True
         for name, cache in self.plan.aliases.items():
             if self.allocators.get(name) or self.addresses.get(name) != self.addresses[cache]:
                 return bool(self.engine.runtime.refuse(f"Output {name} must have the address of input {cache}"))

@@ -252,3 +252,30 @@ def test_the_gpu_report_runs_each_probe_as_an_engine_and_names_a_disagreement(ma
     assert done.returncode == 1 and len(here.events("run")) == 2
     assert "trilu-default | failed | stated as missing; the engine gives the right results" in done.stdout
     assert "it agrees with 1 of 2 facts" in done.stdout
+
+
+REPEATED_RUNS = """
+import sys, numpy as np, trtmend
+with trtmend.load(sys.argv[1]) as engine:
+    for value, length in enumerate([2, 2, 2, 3, 3, 2]):
+        assert engine(x=np.full(length, value, np.float32))["y"].tolist()[-1] == eval(sys.argv[2])
+"""
+
+
+@pytest.mark.parametrize(
+    ("op", "expected", "fault", "replays"),
+    [("Neg(x)", "-value", "", 3), ("Neg(x)", "-value", "no capture", 0), ("CumSum(x, axis)", "value * length", "", 0)],
+)
+def test_runs_of_one_shape_are_replayed_unless_the_engine_waits_or_capture_fails(machine, op, expected, fault, replays):
+    here = machine(standard="10.13.3", fault=fault)
+    model = parse(f"(float[N] x) => (float[N] y) <int64 axis = {{0}}> {{ y = {op} }}")
+    trtmend.convert(model, engine := Path(here.folder, "m.engine"), dims={"N": (1, 2, 3)}, verify=False)
+    subprocess.run([sys.executable, "-c", REPEATED_RUNS, engine, expected], cwd=here.folder, check=True)
+    assert len(here.events("replay")) == replays
+
+
+@pytest.mark.parametrize(("op", "strategy"), [("Neg(x)", "WHOLE_GRAPH_CAPTURE"), ("CumSum(x, axis)", "DISABLED")])
+def test_rtx_is_asked_to_replay_an_engine_that_does_not_wait(machine, op, strategy):
+    here = machine()
+    trtmend.bench(parse(f"(float[2] x) => (float[2] y) <int64 axis = {{0}}> {{ y = {op} }}"), runs=2, verify=False)
+    assert {context["graphs"] for context in here.events("context")} == {strategy}

@@ -12,13 +12,13 @@ from rule_examples import EXAMPLES, Example
 from support import floats, ops_of
 from trtmend.model import storage
 from trtmend.rewriting.journal import Journal
-from trtmend.rules.catalogue import RULES
+from trtmend.rules.catalogue import RULES, SPEEDUPS
 from trtmend.rules.plugins.rules import BY_NAME
 from trtmend_models.running import run
 from trtmend_models.standard_parser import faults
 from trtmend_models.stock_build import stock_refusal
 
-ALL_RULES = [*RULES, *(rule for rules in BY_NAME.values() for rule in rules)]
+ALL_RULES = [*RULES, *SPEEDUPS, *(rule for rules in BY_NAME.values() for rule in rules)]
 every_rule = pytest.mark.parametrize("rule", ALL_RULES, ids=lambda rule: rule.name)
 
 
@@ -81,9 +81,3 @@ def test_complex_plugin_multiplies_each_row_by_its_element():
     assert "ColwiseMul" in ops_of(rewritten)
     [y] = run(rewritten, {"x": np.tile([2, -2], (2, 5, 1)), "v": [[3, -4], [0, 1]]})
     assert y[:, 0].tolist() == [[-2, -14], [2, 2]]
-
-
-def test_auto_picks_no_plugin_and_says_why():
-    report = trtmend.rewrite(Example("mul_as_plugin", "fires").model, plugins="auto", verify=False)
-    assert ops_of(report.model) == ["Mul"]
-    assert "timed" in report.notes[0]

@@ -63,6 +63,10 @@ class Attention:
         return self.scoring.outputs[0]
 
     @property
+    def is_guarded(self) -> bool:
+        return any(step.is_guard for step in self.after)
+
+    @property
     def nodes(self) -> list[Node]:
         tests = [test for step in self.after if step.is_guard and (test := step.node.inputs[0].producer)]
         return [

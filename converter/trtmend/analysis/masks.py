@@ -15,6 +15,7 @@ from trtmend.analysis.traits import ELEMENTWISE, Trait, has
 from trtmend.analysis.values import NUMPY_FUNCTIONS
 from trtmend.model import dims, types
 from trtmend.model.graph import Node, Tensor
+from trtmend.model.marks import MASK
 
 MASK_LEVEL = -8192.0  # a constant below this is added to scores to mask them, and would swallow them in 16 bits
 ABSORBING_LEVEL = -float(1 << 28)  # below this, it swallows them in float32 too
@@ -85,7 +86,7 @@ def may_hide(tensor: Tensor) -> bool:
     while pending:
         x = pending.pop()
         node = x.producer
-        if x.dtype not in types.FLOATS:
+        if x.dtype not in types.FLOATS or (node and MASK in node.marks):
             continue
         if x.is_constant or (node and node.kind == "ConstantOfShape"):
             values = x.constant if x.is_constant else [only_level(x) or 0]

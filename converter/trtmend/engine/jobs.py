@@ -36,18 +36,19 @@ class BuildProfile:
 class BuildJob:
     backend: Target
     model: Path
-    engine: Path | None  # where to write it, if it is wanted
-    parse_only: bool
+    engine: Path | None = None  # where to write it, if it is wanted
+    parse_only: bool = False
     profiles: tuple[BuildProfile, ...]
-    output_types: dict[str, str]  # NumPy's names for the model's own types, where the engine must bind others
-    padded: dict[str, list[int]]  # outputs, with the axes that their counts give
-    inspects: bool  # a GPU can load the engine, to list its steps
-    uses_plugins: bool
-    workspace: int | None
-    optimization_level: int | None
-    target_gpus: tuple[str, ...]
-    timing_cache: Path | None
-    tf32: bool
+    # NumPy's names for the model's own types, where the engine must bind others
+    output_types: dict[str, str] = field(default_factory=dict)
+    padded: dict[str, list[int]] = field(default_factory=dict)  # outputs, with the axes that their counts give
+    inspects: bool = False  # a GPU can load the engine, to list its steps
+    uses_plugins: bool = False
+    workspace: int | None = None
+    optimization_level: int | None = None
+    target_gpus: tuple[str, ...] = ()
+    timing_cache: Path | None = None
+    tf32: bool = False
 
 
 @dataclass(kw_only=True)

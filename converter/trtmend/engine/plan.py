@@ -58,7 +58,11 @@ def read_plan(listing: str, totals: str) -> Plan | None:
     )
     ends = {start: end for start, end in jumps if start <= end}
     loops = tuple(range(start, ends[start] + 1) for start in sorted(ends))
-    return Plan(tuple(_step(*line) for line in lines), loops, most["Activation"], most["Weights"])
+    return Plan(steps_in(listing), loops, most["Activation"], most["Weights"])
+
+
+def steps_in(listing: str) -> tuple[Step, ...]:
+    return tuple(_step(*line) for line in plans.STEP.findall(listing))
 
 
 def _step(name: str, kind: str, rest: str) -> Step:

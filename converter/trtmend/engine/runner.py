@@ -16,6 +16,7 @@ from typing import Any
 from trtmend.engine import libraries
 from trtmend.engine.device import find_driver
 from trtmend.engine.drivers import driver_of
+from trtmend.engine.replay import Replaying, can_be_replayed
 from trtmend.errors import UnavailableError, UsageError
 from trtmend.targets import Target
 
@@ -37,7 +38,8 @@ def open_runner(backend: Target, content: bytes, source: str, specialised: bool 
     from polygraphy.backend.trt import TrtRunner
 
     engine = libraries.new_runtime(trt).deserialize_cuda_engine(content)
-    settings = [] if engine is None else driver_of(backend).context_settings(trt, engine, specialised)
+    driver, replays = driver_of(backend), engine is not None and can_be_replayed(trt, engine)
+    settings = [] if engine is None else driver.context_settings(trt, engine, specialised, replays)
     context = None if engine is None else engine.create_execution_context(*settings)
     if context is None:
         reason = next(iter(libraries.logger(trt).errors), "it is no engine, or is for another runtime or GPU")
@@ -46,12 +48,16 @@ def open_runner(backend: Target, content: bytes, source: str, specialised: bool 
     runner = TrtRunner(context)
     runner.settings = settings  # the bindings do not keep them alive
     runner.activate()
+    if replays and not driver.replays_by_itself:
+        runner.context = Replaying(context, cuda_runtime().handle, libraries.logger(trt).errors)
     return trt, runner
 
 
 def close_runner(runner: Any) -> None:
     for buffer in runner.output_allocator.buffers.values():  # Polygraphy frees only the inputs
         buffer.free()
+    if isinstance(runner.context, Replaying):
+        runner.context.forget()
     runner.deactivate()
 
 

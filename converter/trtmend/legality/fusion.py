@@ -22,6 +22,8 @@ def lasting_obstacle(attention: Attention, will_be_lowered: bool = False) -> str
         return "its scores are capped by a Tanh"
     if not all(isinstance(size, int) and size <= HEAD_SIZES[-1] for size in head_sizes(attention)):
         return f"its head size is not fixed, or above {HEAD_SIZES[-1]}"
+    if all(size == 1 for size in (attention.scores.shape or ())[:-2]):
+        return "it has one head and one sample"
     changes = [step for step in attention.after if step.node.op in ("Where", "Mul") and not step.is_guard]
     if not all(hides_again(attention, step) for step in changes):
         return "its weights are changed after the Softmax"
@@ -30,13 +32,15 @@ def lasting_obstacle(attention: Attention, will_be_lowered: bool = False) -> str
 
 def spelling_obstacle(attention: Attention) -> str:
     key_size, value_size = head_sizes(attention)
-    if min(step.rank or 0 for step in (attention.scores, attention.softmax.inputs[0])) < LEAST_RANK:
+    if max(x.rank or 0 for x in (attention.scores, *(step.node.outputs[0] for step in attention.before))) < LEAST_RANK:
         return f"its scores have fewer than {LEAST_RANK} axes"
     if key_size != value_size or key_size not in HEAD_SIZES:
         return f"its head size is below {HEAD_SIZES[0]}, or differs between keys and values"
+    if len(attention.weighing) > 1 or attention.scoring.inputs[0] is not attention.query.tensor:
+        return "a product of it has its operands the other way round"
     if any(step.node.op == "Where" and not step.is_guard for step in attention.after):
         return "its weights are masked again after the Softmax"
-    if any(step.is_guard for step in attention.after) and attention.softmax.inputs[0].dtype != attention.scores.dtype:
+    if attention.is_guarded and attention.softmax.inputs[0].dtype != attention.scores.dtype:
         return "IsNaN and Where follow a Softmax of another type"
     return ""
 

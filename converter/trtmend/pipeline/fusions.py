@@ -30,9 +30,14 @@ def fusable_attentions(nodes: Collection[Node]) -> list[Attention]:
     return [each for each in found if not lasting_obstacle(each, will_be_lowered=True) and not spelling_obstacle(each)]
 
 
+def in_need_of_16_bits(attention: Attention) -> list[Node]:
+    """The nodes that end the fusion if they stay in float32."""
+    return attention.nodes if attention.is_guarded else [attention.scoring, *attention.weighing]
+
+
 def cost_of_keeping(attentions: list[Attention], kept: Collection[Node], ranges: Ranges) -> str | None:
     """A note on the attentions of which a node stays in float32."""
-    broken = [each for each in attentions if any(node in kept for node in each.nodes)]
+    broken = [each for each in attentions if any(node in kept for node in in_need_of_16_bits(each))]
     if not broken:
         return None
     counts = (math.prod(ranges.bounds(size)[1] for size in each.scores.shape or ()) for each in broken)

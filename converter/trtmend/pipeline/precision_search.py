@@ -14,7 +14,7 @@ from trtmend.analysis.analysed import Analysed
 from trtmend.model import types
 from trtmend.model.graph import Node
 from trtmend.model.types import Feed
-from trtmend.pipeline.fusions import fusable_attentions
+from trtmend.pipeline.fusions import fusable_attentions, in_need_of_16_bits
 from trtmend.pipeline.job import Job
 from trtmend.results import FAILED
 from trtmend.rules.precision.lowering import Kept, Lowering
@@ -80,7 +80,7 @@ class Search:
         if self._passes(lowering.completed(chosen)):
             return {}
         light = [node for node in free if node not in lowering.work]
-        fusing = {node for attention in fusable_attentions(lowering.nodes) for node in attention.nodes}
+        fusing = {node for attention in fusable_attentions(lowering.nodes) for node in in_need_of_16_bits(attention)}
         choices = ([node for node in light if node not in fusing], light, free)
         suspects = next((nodes for nodes in choices if passes(nodes)), [])  # none: precision is not at fault
         return dict.fromkeys(self._narrowed(suspects, passes), _FAILS_THE_GATE)

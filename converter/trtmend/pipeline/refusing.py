@@ -29,7 +29,7 @@ def reconsidered(draft: Draft) -> Draft:
 def _untouched(draft: Draft) -> Draft | None:
     """Not where a node is known to be misread, or where the user has asked for a change."""
     job, options = draft.job, draft.job.options
-    asks_for_change = options.fixed or options.pad_outputs or options.precision or options.plugin_names or options.rules
+    asks_for_change = options.fixed or options.pad_outputs or options.precision or draft.plugin_nodes or options.rules
     is_tried = draft.build.status == FAILED and draft.model is job.original
     if asks_for_change or is_tried or backends.why_cannot_build(job.backend):
         return None

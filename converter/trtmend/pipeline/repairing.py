@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from trtmend.analysis.data_sizes import count_sizes
@@ -17,6 +18,9 @@ from trtmend.targets.machines import PLUGIN_KERNELS
 
 def repair(job: Job, cautious: bool = False) -> Draft:
     job.options.progress("Rewriting")
+    if job.options.plugins == "auto" and job.engine and not job.backend.has(PLUGIN_KERNELS):
+        note = f"--plugins auto chose none, as {job.backend} takes no plugins of ours."
+        return repair(job.with_options(plugins="none"), cautious).noting(note)
     opset = opset_needed(job)
     while True:
         draft = _described(mend(job, cautious, opset))
@@ -44,13 +48,14 @@ def _described(draft: Draft) -> Draft:
     return replace(draft.noting(*work.notes), integer_share=work.share, data_sizes=count_sizes(draft.graph))
 
 
-def _plugin_notes(draft: Draft) -> list[str]:
-    backend = draft.job.backend
+def _plugin_notes(draft: Draft) -> Iterator[str]:
+    backend, names = draft.job.backend, ", ".join(sorted({node.op for node in draft.plugin_nodes}))
     if draft.job.options.plugins == "auto":
-        return ["--plugins auto chose none: no kernel has been timed against its native form yet."]
-    if not draft.plugin_nodes:
-        return []
-    names = ", ".join(sorted({node.op for node in draft.plugin_nodes}))
-    if not backend.has(PLUGIN_KERNELS):
-        return [f"{backend} takes no plugins of ours, so its engine holds the native forms of {names}."]
-    return [f"The engine holds the plugin kernels of {names}: call trtmend_plugins.register() before loading it."]
+        yield (
+            f"--plugins auto chose {names or 'none'}. It takes a kernel where the native form moves at least three"
+            " times its bytes. That is an estimate from plans: no kernel has been timed."
+        )
+    if names and not backend.has(PLUGIN_KERNELS):
+        yield f"{backend} takes no plugins of ours, so its engine holds the native forms of {names}."
+    elif names:
+        yield f"The engine holds the plugin kernels of {names}: call trtmend_plugins.register() before loading it."

@@ -51,7 +51,7 @@ from trtmend.rules.quantised import products as quantised_products
 from trtmend.rules.quantised import recurrent as quantised_recurrent
 from trtmend.rules.resize import gathers
 from trtmend.rules.resize import native as resize_native
-from trtmend.rules.speedups import attention, broadcasts
+from trtmend.rules.speedups import attention, broadcasts, projections
 from trtmend.rules.transformers import (
     activations,
     caches,
@@ -312,7 +312,7 @@ RULES: tuple[Rule, ...] = (
     high_rank.slice_merged,
 )
 
-SPEEDUPS: tuple[Rule, ...] = (attention.fuse_attention, broadcasts.drop_expand)
+SPEEDUPS: tuple[Rule, ...] = (attention.fuse_attention, projections.merge_projections, broadcasts.drop_expand)
 
 # Padding reads what these operators mean, so they are spelt out only after it.
 AFTER_PADDING: tuple[Rule, ...] = (

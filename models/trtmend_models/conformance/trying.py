@@ -52,17 +52,8 @@ def _tried(probe: Case, target: Target, folder: Path) -> tuple[bool | None, str]
         backend=target,
         model=path,
         engine=engine,
-        parse_only=False,
         profiles=(BuildProfile(probe.shapes, {}),),
-        output_types={},
-        padded={},
-        inspects=False,
         uses_plugins=uses_plugins,
-        workspace=None,
-        optimization_level=None,
-        target_gpus=driver.named_gpus(()),
-        timing_cache=None,
-        tf32=False,
     )
     try:
         result: BuildResult = child.call("trtmend.engine.build:build", job, kind=driver.worker_kind)

@@ -27,7 +27,7 @@ from trtmend.model.record import Record
 from trtmend_models.cases import Case, Feed
 from trtmend_models.fuzzing.writer import Sample
 from trtmend_models.matching import assert_outputs_match
-from trtmend_models.mending import repaired_for
+from trtmend_models.mending import repaired_for, twin_of
 from trtmend_models.stock_build import stock_refusal
 
 SECONDS_TO_RUN = 10
@@ -68,6 +68,7 @@ def judge(sample: Sample, checks: Checks) -> Verdict:
     reference = _reference(sample)
     if not reference:
         return Verdict(NEVER_RUNS)
+    runs_at_each_point = all(any(feed is ran for ran, _ in reference) for feed in sample.feeds[:3])
     original = Model(_with_declared_outputs(sample.model, reference))
     ranges = {
         f"{point}_shapes": {name: shapes[point] for name, shapes in sample.shapes.items()}
@@ -77,6 +78,8 @@ def judge(sample: Sample, checks: Checks) -> Verdict:
     try:
         mended = repaired_for(checks.backend, original.proto, checks.cautious, **options)
     except Exception as error:
+        if isinstance(error, trtmend.UsageError) and not runs_at_each_point:
+            return Verdict(REFUSED, str(error))
         place = traceback.extract_tb(error.__traceback__)[-1]
         return Verdict(CRASHES, f"{error!r} at {Path(place.filename).name}:{place.lineno}")
     blockers = [finding for finding in mended.findings if finding.status == "blocked"]
@@ -89,13 +92,13 @@ def judge(sample: Sample, checks: Checks) -> Verdict:
         return Verdict(REFUSED, f"{blocker.code} {reason[1] if reason else ''}".strip())
     rewritten = mended.model.with_weights()
     is_changed = rewritten.graph != original.proto.graph
-    while is_changed and (fault := _first_difference(sample, reference, lambda: _runner(rewritten))):
+    while is_changed and (fault := _first_difference(sample, reference, lambda: _runner(_as_run(sample, rewritten)))):
         if len(reference) > 1 and _joins_unlike_shapes(original.proto, fault[1]):
             reference = [(feed, outputs) for feed, outputs in reference if feed is not fault[1]]
             continue
         return Verdict(DIFFERS, *fault, rewritten)
     if blockers:  # the rewrite above must be right all the same, and so must the claim
-        if all(any(feed is ran for ran, _ in reference) for feed in sample.feeds[:3]):
+        if runs_at_each_point:
             return Verdict(DIFFERS, f"the original runs at min, opt and max, but: {blockers[0].cause}")
         return Verdict(REFUSED, IMPOSSIBLE_RANGE.name)
     if checks.build and (refusal := stock_refusal(rewritten, sample.shapes)):
@@ -119,6 +122,10 @@ def _joins_unlike_shapes(model: onnx.ModelProto, feed: Feed) -> bool:
 
 def _stock_is_right(sample: Sample, reference: Reference, original: Model) -> bool:
     return not stock_refusal(original.proto, sample.shapes) and not _judge_network(sample, reference, original.proto)
+
+
+def _as_run(sample: Sample, model: onnx.ModelProto) -> onnx.ModelProto:
+    return twin_of(model) if sample.rounds_each_step else model
 
 
 def _runner(model: onnx.ModelProto) -> Run:
@@ -152,7 +159,7 @@ def _reference(sample: Sample) -> Reference:
     """Nothing is promised for a feed on which the original fails."""
     reference = []
     try:
-        run = _runner(sample.model)
+        run = _runner(_as_run(sample, sample.model))
     except Exception:  # ONNX Runtime's errors share no other base class
         return []
     for feed in sample.feeds:

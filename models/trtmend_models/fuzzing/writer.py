@@ -28,6 +28,7 @@ class Sample:
     shapes: Shapes
     options: dict[str, Any]
     tolerance: float
+    rounds_each_step: bool = False
 
 
 class Writer:
@@ -38,6 +39,7 @@ class Writer:
         self.arrays = np.random.default_rng(self.rng.getrandbits(64))
         self.opset = 17
         self.tolerance = 1e-4  # absolute, for floats; the relative one is ten times that
+        self.rounds_each_step = False  # where a result hangs on 16-bit roundings, of which ONNX Runtime skips some
         self.options: dict[str, Any] = {}  # for trtmend, beside the shape ranges
         self.adjust_feed: Callable[[Feed], None] = lambda feed: None  # for inputs that must suit one another
         self._name, self._numbers = name, itertools.count()
@@ -153,7 +155,7 @@ class Writer:
         }
         drawn = [{name: self.rng.randint(*span) for name, span in self._spans.items()} for _ in range(FEEDS - 3)]
         feeds = [self._feed(sizes) for sizes in (*points.values(), *drawn)]
-        return Sample(self._name, model, feeds, shapes, self.options, self.tolerance)
+        return Sample(self._name, model, feeds, shapes, self.options, self.tolerance, self.rounds_each_step)
 
     def _feed(self, sizes: dict[str, int]) -> Feed:
         feed = {

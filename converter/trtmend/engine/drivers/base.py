@@ -64,6 +64,7 @@ class ProductDriver(abc.ABC):
     harmless_errors: ClassVar[tuple[str, ...]] = ()
     polygraphy_switch: ClassVar[bool]  # the value of Polygraphy's USE_TENSORRT_RTX
     stands_in_for_others: ClassVar[bool] = False
+    replays_by_itself: ClassVar[bool] = False  # its runtime captures CUDA graphs, if its settings ask
 
     def __init__(self, target: Target) -> None:
         self.target = target
@@ -149,7 +150,7 @@ class ProductDriver(abc.ABC):
     def start(self, trt: ModuleType, logger: Any) -> None:  # noqa: B027
         """Child process: what follows the import."""
 
-    def context_settings(self, trt: ModuleType, engine: Any, specialised: bool) -> list[Any]:
+    def context_settings(self, trt: ModuleType, engine: Any, specialised: bool, replays: bool) -> list[Any]:
         """Child process: the arguments of `create_execution_context`."""
         return []
 

@@ -23,6 +23,7 @@ class RtxDriver(ProductDriver):
     worker_kind = GPU_FREE_WORKER
     harmless_errors = ("CUDA driver version is insufficient", "no CUDA-capable device")  # logged with no GPU
     polygraphy_switch = True
+    replays_by_itself = True  # and knows when its specialised kernels are ready
     stands_in_for_others = True  # its parser is the newer
 
     @classmethod
@@ -69,12 +70,13 @@ class RtxDriver(ProductDriver):
         """Turing lacks float32 matrix products, among others."""
         return f"Try --fp16, or standard TensorRT: {_how_to_get_standard()}"
 
-    def context_settings(self, trt: ModuleType, engine: Any, specialised: bool) -> list[Any]:
+    def context_settings(self, trt: ModuleType, engine: Any, specialised: bool, replays: bool) -> list[Any]:
         """`specialised` waits for the kernels of each shape, where it would run slower ones meanwhile."""
-        if not specialised:
-            return []
         config = engine.create_runtime_config()
-        config.dynamic_shapes_kernel_specialization_strategy = trt.DynamicShapesKernelSpecializationStrategy.EAGER
+        if specialised:
+            config.dynamic_shapes_kernel_specialization_strategy = trt.DynamicShapesKernelSpecializationStrategy.EAGER
+        if replays:
+            config.cuda_graph_strategy = trt.CudaGraphStrategy.WHOLE_GRAPH_CAPTURE
         return [config]
 
 

@@ -59,6 +59,8 @@ def look_up_doubles(site: Site) -> Outcome:
     tables = [_table_of(site, x) for x in site.inputs if x.dtype == types.DOUBLE]
     if node.op == "Cast" and tables and dtype not in types.CARRIERS and dtype in types.PLAIN:
         [result] = tables
+        if dtype in types.INTEGERS and _shows_the_last_bit(result.entries):
+            raise Declined("its integers would show the last bit of a double, in which libraries differ")
     elif node.op in ("Concat", "Where"):
         result = _joined(site, tables)
     elif has(node, Trait.MOVES) and has(node, Trait.KEEPS_VALUES):
@@ -75,6 +77,11 @@ def look_up_doubles(site: Site) -> Outcome:
     if dtype != types.DOUBLE:
         return found
     return as_double(found, rounding.of_array(result.entries), _Entries("its exact values", result.entries))
+
+
+def _shows_the_last_bit(entries: np.ndarray) -> bool:
+    large = entries[(np.abs(entries) >= 2.0**52) & (np.abs(entries) < 2.0**63)]
+    return bool(np.any(large != large.astype(np.float32)))
 
 
 def _table_of(site: Site, x: Value) -> _Table:

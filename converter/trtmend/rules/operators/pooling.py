@@ -27,7 +27,10 @@ def pool_by_axes(site: Site) -> Outcome:
     if node.op == "MaxPool":
         if any(tensor.consumers or tensor.exits for tensor in node.outputs[1:] if tensor.name):
             raise Declined("its indices are used")
-        greatest = _pooled(b, "MaxPool", _without_nan(b, y), axes)
+        if any(axis.dilation > 1 for axis in axes):  # ONNX Runtime's plain pool gives the lowest float for -inf
+            greatest = _pooled(b, "MaxPool", _without_nan(b, y) * 0.5, axes) * 2.0
+        else:
+            greatest = _pooled(b, "MaxPool", _without_nan(b, y), axes)
         first = _first_of_each(b, y, axes)
         return Replacement({node.outputs[0]: b.where(b.op("IsNaN", first), first, greatest).cast(x.dtype)})
     if node.op == "LpPool":
@@ -78,7 +81,7 @@ def _pooled(b: Builder, op: str, x: Value, axes: list[Windows]) -> Value:
 
 
 def _pooled_along(b: Builder, op: str, x: Value, position: int, axis: Windows) -> Value:
-    sizes, taps = b.dims(x), int(axis.taps.constant or 0)
+    shape, sizes, taps = x.shape, b.dims(x), int(axis.taps.constant or 0)
     outer, inner = b.product(sizes[:position]), b.product(sizes[position + 1 :])
     shared = math.gcd(axis.stride, axis.dilation)
     stride, dilation = axis.stride // shared, axis.dilation // shared
@@ -88,7 +91,10 @@ def _pooled_along(b: Builder, op: str, x: Value, position: int, axis: Windows) -
     after = b.maximum(needed - axis.before - axis.length, 0)
     if not (axis.before.constant == 0 and after.constant == 0):
         x = b.pad(x, 1, axis.before, after, -math.inf if op == "MaxPool" else 0.0)
-    x = b.reshape(every(b, x, 0, needed, shared, 1), [sizes[0], b.product(sizes[1:position]), rows, inner * dilation])
+    # ONNX Runtime lets only the first axis be empty, as the axes that are pooled already may be.
+    is_filled = all(isinstance(size, int) and size for size in shape[2:position])
+    planes: list[Value | int] = [sizes[0], b.product(sizes[1:position])] if is_filled else [outer, 1]
+    x = b.reshape(every(b, x, 0, needed, shared, 1), [*planes, rows, inner * dilation])
     native_stride = stride if dilation == 1 else 1
     if taps <= MAX_WINDOW:
         y = b.op(op, x, kernel_shape=[taps, 1], strides=[native_stride, 1])

@@ -24,6 +24,7 @@ from trtmend.rules.resize.geometry import Geometry
 from trtmend.rules.resize.samples import as_type
 from trtmend.rules.sequences import items_of
 from trtmend.targets.forms import MAX_RANK
+from trtmend.targets.fusions import LEAST_OPTIONS_FOR_KERNEL, LEAST_SHRINKING_FOR_KERNEL
 
 _ASKED = "--plugins asks for this pattern"
 
@@ -53,6 +54,11 @@ def _plugin(
     # Whoever reads the model later cannot infer these through a plugin node.
     output.declared = onnx.helper.make_tensor_value_info(output.name, output.dtype, [None] * len(output.shape))
     return site.b.value(output)
+
+
+def _check_it_pays(site: Site, moves_less: bool) -> None:
+    if site.context.options.plugins == "auto" and not moves_less:
+        raise Declined("its native form moves too few bytes for a kernel to pay")
 
 
 def _is_users_data(node: Node) -> bool:
@@ -146,6 +152,7 @@ def antialias_as_plugin(site: Site) -> Outcome:
     if not form.antialias or (x.dtype == types.UINT8 and form.mode == "cubic"):
         raise Declined("it is no antialiased Resize that the plugin computes")
     sizes, scales = _image_resize(geometry)
+    _check_it_pays(site, _shrinking(site) >= LEAST_SHRINKING_FOR_KERNEL)
     source = x.cast(types.FLOAT) if x.dtype == types.UINT8 else x
     y = _plugin(
         site,
@@ -164,10 +171,18 @@ def antialias_as_plugin(site: Site) -> Outcome:
     return as_type(y, x.dtype, form)
 
 
+def _shrinking(site: Site) -> float:
+    """The greatest factor by which an axis may shrink."""
+    pairs = zip(site.inputs[0].shape, site.b.value(site.node.outputs[0]).shape, strict=True)
+    spans = ((site.ranges.bounds(old), site.ranges.bounds(new)) for old, new in pairs if old != new)
+    return max((old[1] / max(new[1], 1) for old, new in spans), default=1)
+
+
 def _switch_plugin(site: Site, index: Value, options: Sequence[Value]) -> Outcome:
     b, first = site.b, options[0]
     if not 1 < len(options) <= forms.MAX_BRANCHES or any(option.shape != first.shape for option in options):
         raise Declined("its choices are too few, too many, or of several shapes")
+    _check_it_pays(site, len(options) >= LEAST_OPTIONS_FOR_KERNEL and site.node.op != "If")  # an If runs one branch
     index = b.scalar(index).cast(types.INT64)
     index = b.where(index < 0, index + len(options), index)
     site.node.outputs[0].shape = first.shape

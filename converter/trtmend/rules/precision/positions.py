@@ -8,6 +8,7 @@ from trtmend.analysis.traits import ELEMENTWISE, Trait, kinds_with, operator_of
 from trtmend.analysis.work import does_multiply_adds
 from trtmend.model import types
 from trtmend.model.graph import Node, Tensor, walk
+from trtmend.model.marks import MASK
 
 # What makes a position of positions. A curve such as Sin or Sigmoid ends it.
 _ARITHMETIC = kinds_with(Trait.BROADCASTS, Trait.MOVES, Trait.EXACT, Trait.REDUCES) - {"Constant"} | {"CumSum"}
@@ -22,7 +23,9 @@ def position_nodes(nodes: Sequence[Node]) -> set[Node]:
     for node in nodes:
         floats = [tensor for tensor in _floats(node.inputs) if not tensor.is_constant]
         is_needed = not needed.isdisjoint(node.outputs)
-        if does_multiply_adds(node):
+        if MASK in node.marks:  # of whole numbers perhaps, but no position
+            is_position = False
+        elif does_multiply_adds(node):
             is_position = is_needed and positions.issuperset(floats)
         elif (
             (is_needed and node.kind in _ARITHMETIC | ELEMENTWISE)

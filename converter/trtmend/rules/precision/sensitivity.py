@@ -8,7 +8,8 @@ from collections.abc import Iterator, Sequence
 import ml_dtypes
 import numpy as np
 
-from trtmend.analysis.masks import MASK_LEVEL
+from trtmend.analysis.attention import attentions_in
+from trtmend.analysis.masks import MASK_LEVEL, may_hide
 from trtmend.analysis.schemas import find_schema
 from trtmend.analysis.traits import ELEMENTWISE, Trait, has
 from trtmend.analysis.work import does_multiply_adds
@@ -43,12 +44,18 @@ def sensitive_nodes(nodes: Sequence[Node], dtype: int, backend: Target) -> dict[
     for node, reason in _with_extreme_constants(nodes, dtype):
         reasons.setdefault(node, reason)
     for node in _mask_nodes(nodes):
-        reasons.setdefault(node, "it computes an attention's mask")
+        reasons.setdefault(node, "it computes or adds an attention's mask")
     return dict.fromkeys(position_nodes(nodes), "it computes coordinates, positions or whole numbers") | reasons
 
 
 def _mask_nodes(nodes: Sequence[Node]) -> Iterator[Node]:
+    """In 16 bits the lowest float32 is -inf, which makes NaN of a row that is wholly masked."""
     needed: set[Tensor] = set()
+    for attention in attentions_in(nodes):
+        for place, step in enumerate(attention.before):
+            if step.node.op in ("Add", "Sub") and may_hide(step.other):
+                needed.add(step.other)
+                yield from (*(later.node for later in attention.before[place:]), attention.softmax)
     for node in reversed(nodes):
         leads_there = (node.kind in ELEMENTWISE or has(node, Trait.MOVES)) and not needed.isdisjoint(node.outputs)
         if leads_there or MASK in node.marks:
@@ -119,7 +126,7 @@ def _with_extreme_constants(nodes: Sequence[Node], dtype: int) -> Iterator[tuple
         vanishing = [tensor for tensor, (low, high) in extents.items() if 0 < max(-low, high) < float(limits.tiny)]
         if overflows or is_mask or not huge.isdisjoint(node.inputs):
             yield node, f"it reads a mask or a constant too large for {name}"
-            if _carries_size(node):
+            if _carries_size(node) and MASK not in node.marks:
                 huge.update(node.outputs)
         elif any(_matters_when_tiny(node, tensor) for tensor in vanishing) or _reads_a_floor(node, floored):
             yield node, f"it reads a constant too small for {name}"

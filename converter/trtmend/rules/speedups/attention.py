@@ -36,20 +36,22 @@ def fuse_attention(site: Site) -> Outcome:
     query, key, value = _with_one_head_size(b, attention, *(_laid_out(b, x, attention, layout) for x in operands))
 
     logits = Logits(b, query @ key)
+    hides_again = any(step.node.op == "Where" and not step.is_guard for step in attention.after)
     for step in attention.before:
-        logits.follow(step)
+        if step.source.dtype == query.dtype != types.FLOAT and logits.mask is None and not hides_again:
+            logits.repeat(step)
+        else:
+            logits.follow(step)
     masked, peak = logits.finished()
     weights = b.op("Softmax", masked, axis=masked.rank - 1)
-    is_guarded = any(step.is_guard for step in attention.after)
-    if is_guarded:
+    if attention.is_guarded:
         weights = b.where(b.op("IsNaN", weights), 0, weights)
     result = weights @ value
     if peak is not None and logits.mask is not None:
-        hides_again = any(step.node.op == "Where" and not step.is_guard for step in attention.after)
         level = MASK_LEVEL if hides_again else -math.inf
         if may_reach(peak, logits.mask, level):
             is_keyless = peak < level if hides_again else b.equal(peak, level)
-            result = b.where(is_keyless, 0 if is_guarded or hides_again else math.nan, result)
+            result = b.where(is_keyless, 0 if attention.is_guarded or hides_again else math.nan, result)
     return Replacement({site.node.outputs[0]: _as_before(b, result, attention, layout)}, subject=attention.softmax)
 
 
@@ -57,12 +59,14 @@ def _check_it_gains(site: Site, attention: Attention) -> None:
     will_be_lowered = bool(site.context.options.precision)
     if obstacle := lasting_obstacle(attention, will_be_lowered):
         raise Declined(obstacle)
-    queries, keys = (attention.scores.shape or ())[-2:]
+    *heads, queries, keys = attention.scores.shape or ()
+    if all(site.ranges.bounds(size)[1] <= 1 for size in heads):
+        raise Declined("it has one head and one sample")
     if spelling_obstacle(attention):
         if site.ranges.bounds(queries)[1] * site.ranges.bounds(keys)[1] < LEAST_SCORES:
             raise Declined("it is too small to gain")
-    elif attention.scores.dtype != types.FLOAT or not any(map(is_mask, attention.before)):
-        raise Declined("it fuses as it is")
+    elif attention.scores.dtype != types.FLOAT or not attention.is_guarded or not any(map(is_mask, attention.before)):
+        raise Declined("it fuses as it is, also where its mask keeps the Softmax in float32")
     if not site.ranges.shows_at_least(keys, 1):
         raise Declined("it may have no keys")
 
@@ -116,7 +120,9 @@ def _as_before(b: Builder, result: Value, attention: Attention, layout: Tensor) 
     assert isinstance(size, int)
     if result.shape[-1] != size:
         result = b.slice(result, 0, size, -1)
+    order = list(attention.result_order)
+    if order[:-2] == sorted(order)[:-2] and order[-1] < order[-2]:  # after a Reshape, this would end the fusion
+        result, order = b.move_axis(result, -1, -2), sorted(order)
     if layout is not attention.scores:
-        result = b.reshape(result, [*_leading_sizes(b, attention, attention.scores), b.dim(result, -2), size])
-    result = b.along("Squeeze", result, range(result.rank - len(attention.result_order)))
-    return b.transpose(result, attention.result_order)
+        result = b.reshape(result, [*_leading_sizes(b, attention, attention.scores), *b.dims(result)[-2:]])
+    return b.transpose(b.along("Squeeze", result, range(result.rank - len(order))), order)

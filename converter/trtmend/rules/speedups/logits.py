@@ -16,7 +16,7 @@ import numpy as np
 
 from trtmend.analysis.attention import Step
 from trtmend.analysis.masks import ABSORBING_LEVEL, MASK_LEVEL, levels_of, may_hide, only_level
-from trtmend.analysis.traits import ELEMENTWISE
+from trtmend.analysis.traits import BROADCASTING, ELEMENTWISE
 from trtmend.model import dims, types
 from trtmend.model.graph import Tensor
 from trtmend.model.marks import MASK
@@ -46,9 +46,15 @@ class Logits:
             self._select(self._bare(step.node.inputs[0], step), step.position == 1, only_level(step.other))
         elif op == "Max":
             floor = only_level(step.other) if len(step.node.inputs) == 2 else None
-            if floor is None or floor >= MASK_LEVEL or self.mask is None:
+            if floor is None or floor >= ABSORBING_LEVEL:
                 raise Declined("its scores are clamped")
-            self.mask = self.b.maximum(self.mask, floor)
+            self.mask = None if self.mask is None else self.b.maximum(self.mask, floor)
+
+    def repeat(self, step: Step) -> None:
+        """A step that was in 16 bits already, and keeps its own rounding."""
+        if step.node.kind in BROADCASTING:
+            operands = [self.scores if x is step.source else self.b.value(x) for x in step.node.inputs]
+            self.scores = self.b.op(step.node.op, *operands)
 
     def _scale(self, op: str, factor: Value) -> None:
         self.scores = self.b.op(op, self.scores, factor.cast(self.scores.dtype))

@@ -94,7 +94,7 @@ def group_query_attention(
     visible = keys < ends
     # ONNX Runtime has a kernel for plain float32. It slides the window on over a prompt's padding, where the other
     # one stops, and gives 0 for a row that the bias hides, where the other one gives what the formula does.
-    is_plain = query.dtype == types.FLOAT and not softcap and head_sink is None
+    is_plain = query.dtype == types.FLOAT and not softcap and head_sink is None and bool(causal)
     if local_window_size >= 0:
         visible = visible & (keys >= (positions + 1 if is_plain else ends) - local_window_size)
     if attention_bias is not None:  # it spans the total length, and the cache may be longer
