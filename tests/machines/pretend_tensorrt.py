@@ -185,7 +185,7 @@ class Context:
         return len(sizes) == len(low) and all(a <= size <= b for a, size, b in zip(low, sizes, high, strict=True))
 
     def set_input_shape(self, name, shape):
-        self.shapes[name] = tuple(shape)
+        self.shapes = {key: old for key, old in self.shapes.items() if key in self.plan.inputs} | {name: tuple(shape)}
         return name in self.plan.sizes or self._is_in_range(name, shape)
 
     def get_tensor_shape(self, name):
