@@ -239,6 +239,7 @@ class Report:
     changed_types: dict[str, dict[str, str]] = field(default_factory=dict)
     fixed_inputs: dict[str, Any] = field(default_factory=dict)
     renamed_axes: dict[str, list[str | None]] = field(default_factory=dict)  # by input, with their former names
+    batch_axes: dict[str, int] = field(default_factory=dict)  # by input, where the model had its traced batch
     padded_outputs: dict[str, list[int]] = field(default_factory=dict)  # with the axes that their counts give
     relied_on_ranges: dict[str, dict[str, list[int]]] = field(default_factory=dict)
     max_lengths: dict[str, int] = field(default_factory=dict)  # the assumed bounds of sizes computed from data
@@ -254,6 +255,7 @@ class Report:
     budget: Step | None = None
     explanation: Explanation | None = None
     timings: list[Timing] = field(default_factory=list)
+    suggested_flags: list[str] = field(default_factory=list)  # the words that the command lacked
     notes: list[str] = field(default_factory=list)
     files: list[str] = field(default_factory=list)
     variants: list[Report] = field(default_factory=list)  # one for each value of `split_on`

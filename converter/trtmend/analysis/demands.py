@@ -360,6 +360,14 @@ def _grid_sample(node: Node) -> Demands:
     yield from _filled(node, range(2, len(_shape(node))), is_empty(_result(node)))
 
 
+def _group_query_attention(node: Node) -> Demands:
+    heads, groups = node.attrs.get("num_heads", 1), node.attrs.get("kv_num_heads", 1)
+    for cache in (3, 4) if node.attrs.get("k_quant_type", "NONE") == "NONE" else ():
+        yield from _equal(node, cache, 1, groups)
+        yield from _equal(node, cache, 3, dims.floordiv(_result(node)[2], heads))
+    raise Unlisted  # the rest depends on the values of its lengths
+
+
 def _space_to_depth(node: Node) -> Demands:
     for axis in (2, 3):
         yield from _demand(MULTIPLE, node, 0, axis, node.attrs["blocksize"])
@@ -394,6 +402,7 @@ DEMANDS: dict[str, Callable[[Node], Demands]] = {
     **dict.fromkeys(resize.OPS, _resize),
     **dict.fromkeys(kinds_with(Trait.RECURRENT), _recurrent),
     "Attention": _attention,
+    "com.microsoft::GroupQueryAttention": _group_query_attention,
     **_each("BatchNormalization InstanceNormalization", _per_channel),
     **_each("LayerNormalization RMSNormalization", _layer_normalization),
     **_each("QuantizeLinear DequantizeLinear", _quantising),

@@ -73,7 +73,7 @@ def _spanning(parts: list[Profile]) -> Profile:
 def _resolve(graph: Graph, options: Options, record: Record) -> Profile:
     profile = Profile()
     spans: dict[Dim, Span] = {}
-    for name, triple in _triples(options).items():
+    for name, triple in given_shapes(options).items():
         tensor = find_input(graph, name, "a shape flag")
         if _holds_sizes(tensor, triple):
             profile.values[name] = triple
@@ -121,7 +121,7 @@ def _for_renamed_axes(graph: Graph, options: Options, record: Record) -> dict[st
     }
 
 
-def _triples(options: Options) -> dict[str, Triple]:
+def given_shapes(options: Options) -> dict[str, Triple]:
     """As in trtexec, a shape that is left out takes the value of its neighbour."""
     low, best, high = options.min_shapes, {**options.shapes, **options.opt_shapes}, options.max_shapes
     triples = {}

@@ -26,6 +26,8 @@ class Code:
 MISSING_OPERATOR = Code("missing-operator")
 BUILD_FAILURE = Code("build-failure")
 IMPOSSIBLE_RANGE = Code("impossible-range")
+FIXED_BATCH = Code("fixed-batch")
+TRACED_BATCH = Code("traced-batch")
 
 
 @dataclass(frozen=True)

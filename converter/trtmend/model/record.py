@@ -17,7 +17,7 @@ KEY = "trtmend"
 WRITER_KEY, TARGET_KEY = "trtmend.version", "trtmend.target"
 VERSION = 3
 # A record is written in the first version that has all that it uses.
-_SINCE = {"max_lengths": 2, "nonempty": 2, "renamed": 3, "padded": 3}
+_SINCE = {"max_lengths": 2, "nonempty": 2, "renamed": 3, "padded": 3, "batch_axes": 3}
 
 
 @dataclass
@@ -30,6 +30,7 @@ class Record:
     nonempty: list[str] = field(default_factory=list)  # the input dimensions that are assumed not to be 0
     renamed: dict[str, list[str | None]] = field(default_factory=dict)  # input: the former name of each renamed axis
     padded: dict[str, list[int]] = field(default_factory=dict)  # output: the axes whose true lengths its count gives
+    batch_axes: dict[str, int] = field(default_factory=dict)  # input: the axis that was made a batch of any size
 
     @classmethod
     def read(cls, model: onnx.ModelProto) -> Record:

@@ -12,7 +12,6 @@ from trtmend.engine import backends
 from trtmend.engine.device import Gpu
 from trtmend.engine.drivers import driver_of
 from trtmend.engine.jobs import BuildResult
-from trtmend.errors import UsageError
 from trtmend.model.publishing import publishing
 from trtmend.pipeline import attempts
 from trtmend.pipeline.bindings import bindings_of, interface_difference
@@ -125,9 +124,7 @@ def _accepted(draft: Draft, result: BuildResult) -> Draft:
     if result.unranged_inputs and not draft.blockers:
         name = result.unranged_inputs[0]
         message = f"the values of input '{name}' set sizes, so give their range: --shape-values {name}=MIN:OPT:MAX"
-        if job.engine:
-            raise UsageError(message)
-        return draft.not_built(message)
+        return replace(draft, size_inputs=result.unranged_inputs).not_built(message)
     if not result.built:
         return draft.not_built("the model parses; building it needs shape ranges" if draft.profile.missing else "")
     if difference := interface_difference(draft, result):

@@ -18,6 +18,7 @@ from trtmend.model.files import Model
 from trtmend.model.record import Record
 from trtmend.model.source import Source
 from trtmend.options import Options
+from trtmend.pipeline.batching import declared_request, widened
 from trtmend.pipeline.draft import Draft
 from trtmend.pipeline.job import Job
 from trtmend.pipeline.mend import impossible_range
@@ -53,7 +54,8 @@ def compare_result(draft: Draft, why_not_run: str | None) -> Iterator[Outcome]:
     _raise_on_a_difference(outcome)
 
     yield (outcome := replace(outcome, network_comparison=_compare_own_network(gate, draft)))
-    draft = replace(draft, trips=gate.trips)
+    flags = gate.found_ranges(draft.size_inputs).flags if draft.profile.missing or draft.size_inputs else []
+    draft = replace(draft, trips=gate.trips, suggested_flags=flags)
     comparison = Comparison(message=why_not_run) if why_not_run else _compare_own_engine(job, gate)
     gate.save_results()
     draft = draft.noting(*filter(None, [whose_fault(outcome.network_comparison, comparison)]))
@@ -66,6 +68,8 @@ def compare_candidate(job: Job, candidate: Any) -> Iterator[Outcome]:
     options = job.options
     if options.split_on or options.plugin_names or options.budget:
         raise UsageError("--split-on, --plugins and --budget apply when compare converts the model itself")
+    if request := declared_request(job):
+        job = replace(job, source=widened(job, request).reference or job.source)
     is_engine = isinstance(candidate, (str, os.PathLike)) and Path(candidate).suffix.lower() not in _MODEL_SUFFIXES
     yield (
         outcome := _engine_outcome(job, Path(candidate)) if is_engine else _model_outcome(job, files.load(candidate))

@@ -35,6 +35,8 @@ class Draft:
     speedups: Sequence[Finding] = ()
     notes: Sequence[str] = ()
     files: Sequence[str] = ()
+    size_inputs: Sequence[str] = ()  # whose values TensorRT takes as sizes, and which have no range
+    suggested_flags: Sequence[str] = ()
     data_sizes: int = 0
     integer_share: float | None = None
     precision: LowerPrecision | None = None

@@ -11,10 +11,11 @@ from trtmend.analysis.namesakes import describe_inputs_apart
 from trtmend.analysis.profiles import Profile, resolve_profile
 from trtmend.analysis.ranges import Ranges
 from trtmend.analysis.requirements import failure_at
+from trtmend.analysis.samples import ignored_samples, takes_fixed_rows
 from trtmend.analysis.traits import Trait, has
 from trtmend.legality.misread.functions import misread_calls
 from trtmend.legality.opsets import adopt_opset
-from trtmend.legality.problem import IMPOSSIBLE_RANGE, Context, Problem
+from trtmend.legality.problem import IMPOSSIBLE_RANGE, TRACED_BATCH, Context, Problem
 from trtmend.model import dims, types
 from trtmend.model.exporter import settle_names
 from trtmend.model.graph import Graph, Node
@@ -93,6 +94,7 @@ def _mend_in(opset: int, job: Job, cautious: bool, must_rise: bool) -> Draft:
     max_lengths = bounds.show_excess(graph, context)
     relies_on_ranges = bool(padded) or any(driver.relies_on_ranges for driver in drivers)
     findings = [*inlined, *journal.findings(graph), *_impossible_shapes(graph, profile)]
+    findings += _ignored_samples(job, profile) if takes_fixed_rows(graph) else []
 
     changed = {name: {"from": types.name(old), "to": types.name(types.CARRIERS[old])} for name, old in retyped.items()}
     record = replace(
@@ -145,6 +147,20 @@ def _impossible_shapes(graph: Graph, profile: Profile) -> list[Finding]:
             if inputs:
                 return [impossible_range(node, point, inputs, requirement.explain(node, sizes))]
     return []
+
+
+def _ignored_samples(job: Job, profile: Profile) -> list[Finding]:
+    """Of the user's own graph, in which the operators still show what they keep apart."""
+    ignored = ignored_samples(Analysed.of(job.source).analyse().graph)
+    most = {symbol.name: high for symbol, (*_, high) in profile.ranges.sizes.items()}
+    if ignored is None or most.get(str(ignored.size), 0) <= ignored.used:
+        return []
+    cause = (
+        f"the model was traced with a batch of {ignored.used}: later samples have no effect on any output, and the"
+        f" range of '{ignored.size}' goes up to {most[str(ignored.size)]}"
+    )
+    advice = f"Give a batch of at most {ignored.used}, or export the model again with the largest batch that you need."
+    return [finding(ignored.pick, Problem(TRACED_BATCH, cause, miscomputes=True), "blocked", advice)]
 
 
 def impossible_range(node: Node, point: str, inputs: list[str], reason: str) -> Finding:

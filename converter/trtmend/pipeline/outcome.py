@@ -80,6 +80,8 @@ def _of_draft(draft: Draft) -> dict[str, Any]:
         "changed_types": draft.record.types,
         "fixed_inputs": draft.record.fixed,
         "renamed_axes": draft.record.renamed,
+        "batch_axes": draft.record.batch_axes,
+        "suggested_flags": list(draft.suggested_flags),
         "relied_on_ranges": draft.record.ranges,
         "max_lengths": draft.record.max_lengths,
         "data_sizes": draft.data_sizes,

@@ -5,8 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from trtmend.analysis.suggestions import flags_to_copy
-from trtmend.errors import UsageError
+from trtmend.analysis.analysed import Analysed
+from trtmend.errors import ConversionError, LengthNeededError, MismatchError
+from trtmend.legality.problem import IMPOSSIBLE_RANGE
+from trtmend.model.record import Record
+from trtmend.pipeline.batching import Widened, declared_request, traced_request, widened
 from trtmend.pipeline.building import build
 from trtmend.pipeline.costing import held_to_budget, raise_if_over_budget, with_trips_counted
 from trtmend.pipeline.draft import Draft
@@ -15,16 +18,54 @@ from trtmend.pipeline.machine import abilities
 from trtmend.pipeline.outcome import Outcome
 from trtmend.pipeline.refusing import is_refused, reconsidered, refusal
 from trtmend.pipeline.repairing import repair
-from trtmend.results import Comparison
+from trtmend.pipeline.suggesting import ranges_needed, with_derived_sizes, with_suggested_flags
+from trtmend.results import FAILED, NOT_RUN, NOTHING_REWRITTEN, PASSED, Comparison
 
 
 def run_stages(job: Job) -> Iterator[Outcome]:
     """Yields all that is known after each stage, and raises when the run cannot succeed."""
     yield Outcome(job.backend)
+    if request := declared_request(job):
+        yield from _with_any_batch(widened(job, request))
+        return
+    outcome = Outcome()
+    try:
+        for outcome in _run(job):
+            yield outcome
+    except ConversionError:
+        draft = outcome.draft
+        is_impossible = draft and any(blocker.code == IMPOSSIBLE_RANGE.name for blocker in draft.blockers)
+        if not draft or not is_impossible or not (request := traced_request(draft)):
+            raise
+        yield from _with_any_batch(widened(job, request), draft)
+
+
+def _with_any_batch(batch: Widened, refused: Draft | None = None) -> Iterator[Outcome]:
+    """The new model is held against the original on each sample alone, and is then the reference of all the rest."""
+    job = batch.job
+    draft = Draft(job, Analysed.of(job.source), Record.read(job.original.proto)).finding(batch.findings)
+    yield from _refuse_if_blocked(draft)
+    first = batch.comparison() if job.options.verify else Comparison(message=SKIPPED)
+    if refused and job.options.verify and first.status == NOT_RUN:  # so the batch was not what it failed on
+        yield from _refuse_if_blocked(refused)
+    if first.status == FAILED:
+        yield replace(Outcome.of(draft), onnx_comparison=first)
+        raise MismatchError("with a dynamic batch, the outputs differ from those of each sample alone")
+    for outcome in _run(job):
+        later = outcome.onnx_comparison
+        if later.message == NOTHING_REWRITTEN or (later.status == PASSED and first.status != PASSED):
+            later = first
+        elif later.status == PASSED:
+            later = replace(later, notes=[*later.notes, first.notes[-1]])
+        yield replace(outcome, draft=outcome.draft and outcome.draft.finding(batch.findings), onnx_comparison=later)
+
+
+def _run(job: Job) -> Iterator[Outcome]:
     draft = repair(job)
+    if derived := with_derived_sizes(draft):
+        draft = repair(job := derived[0]).noting(derived[1])
     yield Outcome.of(draft)
-    if job.engine and draft.profile.missing and not draft.blockers:
-        raise UsageError(_ranges_needed(draft))
+    yield from _ask_for_ranges(draft)
 
     machine = abilities(job)
     if machine.why_not_built:
@@ -35,6 +76,7 @@ def run_stages(job: Job) -> Iterator[Outcome]:
         draft = reconsidered(draft)
     yield Outcome.of(draft)
     yield from _refuse_if_blocked(draft)
+    yield from _ask_for_ranges(draft)
 
     outcome = _without_the_rest(draft, SKIPPED)
     if job.options.verify:
@@ -50,8 +92,17 @@ def run_stages(job: Job) -> Iterator[Outcome]:
     raise_if_over_budget(draft)
 
 
+def _ask_for_ranges(draft: Draft) -> Iterator[Outcome]:
+    if draft.job.engine and (draft.profile.missing or draft.size_inputs) and not draft.blockers:
+        draft, is_tried = with_suggested_flags(draft)
+        yield Outcome.of(draft)
+        raise ranges_needed(draft, is_tried)
+
+
 def _refuse_if_blocked(draft: Draft) -> Iterator[Outcome]:
     if is_refused(draft):
+        if isinstance(refusal(draft), LengthNeededError):
+            draft, _ = with_suggested_flags(draft)
         yield _without_the_rest(draft, "the model cannot be converted")
         raise refusal(draft)
 
@@ -63,10 +114,3 @@ def _without_the_rest(draft: Draft, reason: str) -> Outcome:
         network_comparison=Comparison(message=reason),
         engine_comparison=Comparison(message=reason),
     )
-
-
-def _ranges_needed(draft: Draft) -> str:
-    names = [f"'{tensor.name}' {list(tensor.shape or ['...'])}" for tensor in draft.profile.missing]
-    listed = ", ".join(names if len(names) <= 3 else [*names[:2], f"{len(names) - 2} more inputs"])
-    flags = flags_to_copy(draft.graph, draft.profile)
-    return f"an engine needs shape ranges for {listed}; put your own sizes into: {flags}"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -58,6 +59,8 @@ def verdict(report: Report) -> str:
         return "Done"  # an engine was timed as it is
     repaired = {(f.node, f.scope) for part in parts for f in part.findings if f.status == "fixed"}
     clauses = [f"{counted(len(repaired), 'node')} repaired"] if repaired else []
+    if any(part.batch_axes for part in parts):
+        clauses.append("batch made dynamic")
     if report.precision:
         clauses.append(f"lowered to {report.precision.dtype}")
     if not clauses and report.command != "compare":
@@ -106,6 +109,8 @@ def remarks(report: Report) -> Iterator[str]:
     for name, former in report.renamed_axes.items():
         for axis in (axis for axis, old in enumerate(former) if old):
             yield f"Axis {axis} of '{name}' has a name of its own, as '{former[axis]}' would tie it to another."
+    if names := [f"axis {axis} of '{name}'" for name, axis in report.batch_axes.items()]:
+        yield f"The batch, {some(names, 3)}, may vary now. Each sample gives what the original gives for it alone."
     if report.relied_on_ranges:
         yield "The result is valid only within the given shape ranges, which its metadata records."
     for name, length in report.max_lengths.items():
@@ -122,6 +127,8 @@ def remarks(report: Report) -> Iterator[str]:
         spans = [f"'{name}' in [{low:.3g}, {high:.3g}]" for name, (low, high) in tried.items()]
         yield f"Inputs tried: {some(spans, 6)}."
     yield from report.notes
+    if report.suggested_flags and report.exit_code in (0, 2) and "put your own sizes" not in (report.error or ""):
+        yield f"For an engine, put your own sizes into: {shlex.join(report.suggested_flags)}"
 
 
 def _precision_remarks(precision: LowerPrecision) -> Iterator[str]:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
+from trtmend.legality.opsets import OLD_OPSET
 from trtmend.rewriting.rule import Rule
 from trtmend.rules import expand, float8, fourier, high_rank, narrow, opsets, sequences
 from trtmend.rules.branch import fitting, prove, select, sink
@@ -68,6 +71,11 @@ _READING_DATA_SIZES = (
     sized_bodies.drop_shortcut_for_nothing,
     compaction.compress_by_gather,
     masked.update_under_mask,
+)
+RESPELLINGS: tuple[Rule, ...] = (
+    opsets.align_legacy_broadcast,
+    opsets.upgrade_opset,
+    *(replace(rule, fixes=[OLD_OPSET]) for rule in (resize_native.resize_natively, gathers.resize_by_gathers)),
 )
 # These read what NonZero and NonMaxSuppression mean, so they have a sweep of their own before those are spelt out.
 FIRST_SWEEP: tuple[Rule, ...] = (

@@ -5,13 +5,13 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+import shlex
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from trtmend.analysis.analysed import Analysed
 from trtmend.analysis.interface import fed_inputs
-from trtmend.analysis.suggestions import flags_to_copy
 from trtmend.errors import UsageError
 from trtmend.model import types
 from trtmend.model.padding import rows_that_count
@@ -26,6 +26,7 @@ from trtmend.verify.divergence import as_in_candidate
 from trtmend.verify.feeds.planning import run_trials
 from trtmend.verify.feeds.recipes import FeedMaker
 from trtmend.verify.feeds.saved import load_feeds, save_feed, save_polygraphy_inputs, save_polygraphy_outputs
+from trtmend.verify.feeds.searching import Found, searched
 from trtmend.verify.feeds.shelf import MEMORY_BYTES, size_of
 from trtmend.verify.feeds.trials import Trial, Trials
 from trtmend.verify.original import Original
@@ -72,7 +73,7 @@ class Gate:
         if unshaped and not self._options.inputs:
             return f"the rank of input '{unshaped[0]}' is not known: give its shapes, or --inputs"
         try:
-            return run_trials(self._original, self._original.start())
+            return run_trials(self._original)
         except CannotLoad as error:
             return f"neither ONNX Runtime nor onnx.reference can run the original: {error}"
         except OutOfTime as error:
@@ -93,6 +94,10 @@ class Gate:
             return next(load_feeds(self._options.inputs, self.subject.graph, profile, fixed))[1]
         maker = FeedMaker(self.subject, None, (profile.parts or [profile])[0], self._options, fixed)
         return maker.make(maker.basic_recipes()[1])
+
+    def found_ranges(self, size_inputs: Collection[str] = ()) -> Found:
+        """For the sizes that have none."""
+        return searched(self._original, size_inputs)
 
     def with_fixed_noise(self, model: Analysed) -> Analysed:
         """With its random operators drawing what the original's draw."""
@@ -166,9 +171,7 @@ class Gate:
         """`run` gives the outputs for each feed, or why there are none."""
         profile = self._original.profile
         if profile.missing and not self._options.inputs:
-            raise UsageError(
-                f"give the engine's shape ranges, or --inputs: {flags_to_copy(self.subject.graph, profile)}"
-            )
+            raise UsageError(f"give the engine's shape ranges, or --inputs: {shlex.join(self.found_ranges().flags)}")
         if skipped := self.not_run():
             return skipped
         self._options.progress("Running the engine")

@@ -59,7 +59,9 @@ class Original:
         model = self._steadied[0]
         return self.subject if model is self.subject else Subject.of(model).analyse(self.subject)
 
-    def start(self) -> Runner:
+    @functools.cached_property
+    def runner(self) -> Runner:
+        """Raises CannotLoad."""
         return Runner(self._steadied[0].model, self.scratch, trusted=self.subject.suits_onnxruntime)
 
     def trace(self, feed: Feed, names: Collection[str]) -> Feed:

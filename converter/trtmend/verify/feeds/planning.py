@@ -4,22 +4,24 @@ from __future__ import annotations
 
 import functools
 import itertools
+import shlex
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
-from trtmend.analysis.profiles import Profile
+from trtmend.analysis.profiles import Profile, Span, resolve_profile
 from trtmend.analysis.traits import Trait, has, shape_operands
+from trtmend.analysis.work import does_multiply_adds
 from trtmend.model import types
 from trtmend.model.graph import Node
 from trtmend.model.types import Feed
 from trtmend.verify.feeds import coverage
 from trtmend.verify.feeds.recipes import ONES, SIGNED, TIED, UNIT, WIDE, FeedMaker, Fill, Recipe
 from trtmend.verify.feeds.saved import load_feeds
+from trtmend.verify.feeds.searching import searched
 from trtmend.verify.feeds.sizing import MAX_TENSOR_BYTES
 from trtmend.verify.feeds.trials import Recorder, Replacements, Trial, Trials, is_finite
 from trtmend.verify.original import Original
 from trtmend.verify.running.failures import Endless, RunFailed
-from trtmend.verify.running.runner import Runner
 from trtmend.verify.verdict.lineage import Passed, shape_follows_values
 
 
@@ -48,10 +50,27 @@ _MOST_IN_LOW_PRECISION = 100
 _FEW_ELEMENTS, _TINY_DRAWS = 64, 12
 
 
-def run_trials(original: Original, runner: Runner) -> Trials:
-    options, profile = original.options, original.profile
-    recorder = Recorder(original, runner)
-    tracker = coverage.Tracker(original.steady, profile.ranges, original.fixed, original.scratch)
+def run_trials(original: Original) -> Trials:
+    """Where sizes have no range, and the model is choosy about them, ranges that it runs on are looked for."""
+    trials = _trials_in(original, original.profile)
+    is_network = any(map(does_multiply_adds, original.subject.graph.walk()))
+    is_choosy = bool(trials.failures) and (is_network or not trials.runs)
+    if not is_choosy or not original.profile.missing or original.options.inputs or original.profile.parts:
+        return trials
+    found = searched(original)
+    if not found.is_tried:
+        return trials
+    sizes: dict[str, Span | str] = {symbol.name: span for symbol, span in found.spans.items()}
+    sizes |= {symbol.name: str(formula) for symbol, formula in (found.derived | found.relations).items()}
+    options = replace(original.options, dims={**sizes, **original.options.dims})
+    trials = _trials_in(original, resolve_profile(original.subject.graph, options, original.record))
+    trials.notes.append(f"The original fails on some sizes, so the feeds keep to {shlex.join(found.flags)}.")
+    return trials
+
+
+def _trials_in(original: Original, profile: Profile) -> Trials:
+    options, recorder = original.options, Recorder(original, original.runner)
+    tracker = coverage.Tracker(original.steady, original.profile.ranges, original.fixed, original.scratch)
     if options.inputs:
         for label, feed in load_feeds(options.inputs, original.subject.graph, profile, original.fixed):
             if isinstance(recorder.attempt(label, recorder.shelf.put(feed)), Trial):

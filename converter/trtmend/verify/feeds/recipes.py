@@ -12,6 +12,7 @@ import numpy as np
 from trtmend.analysis.interface import fed_inputs, find_input
 from trtmend.analysis.profiles import Profile
 from trtmend.analysis.ranges import value_at
+from trtmend.analysis.relations import cache_lengths
 from trtmend.errors import UsageError
 from trtmend.model import types
 from trtmend.model.dims import Dim
@@ -71,7 +72,7 @@ class FeedMaker:
         self._timestamps = roles.timestamp_inputs(graph)
         self._suppresses = any(node.kind == "NonMaxSuppression" for node in graph.walk())
         self._exact: dict[str, Dim] = {}
-        for operand, fitting in roles.cache_lengths(graph):
+        for operand, fitting in cache_lengths(graph):
             for source in operand.sources:  # the length itself, or a mask whose sum it is
                 is_mask = source.rank == 2 and (source.shape or ())[1] != 1
                 self._exact[source.name] = 1 if is_mask else fitting

@@ -95,16 +95,6 @@ def masks(graph: Graph) -> set[str]:
     return {tensor.name for tensor in found if tensor.dtype not in types.FLOATS}
 
 
-def cache_lengths(graph: Graph) -> Iterator[tuple[Tensor, Dim]]:
-    """The operands in which GroupQueryAttention is told the length of its cache, each with the value that fits."""
-    for node in graph.walk():
-        if node.kind == "com.microsoft::GroupQueryAttention" and (query := node.inputs[0].shape):
-            past = node.input(3)
-            total = query[1] + (past.shape[2] if past and past.shape else 0)
-            yield node.inputs[5], total - 1
-            yield node.inputs[6], total
-
-
 def timestamp_inputs(graph: Graph) -> set[str]:
     """Inputs that a model seems to keep in double for their size: integers cast to it, and those it subtracts."""
     found: set[Tensor] = set()

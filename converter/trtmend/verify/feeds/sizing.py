@@ -9,18 +9,15 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from trtmend.analysis.demands import BROADCASTS
-from trtmend.analysis.interface import fed_inputs
 from trtmend.analysis.profiles import Profile
 from trtmend.analysis.ranges import value_at
+from trtmend.analysis.relations import Relations, cache_relations
 from trtmend.analysis.requirements import failure_at
-from trtmend.analysis.values import single_element
 from trtmend.model import dims, types
 from trtmend.model.dims import Atom, Dim, Expr
 from trtmend.model.graph import Graph, Tensor
-from trtmend.verify.feeds import roles
 
 Sizes = dict[Atom, int]
-Relations = dict[Atom, Dim]
 Form = tuple[int, tuple[Dim, ...]]  # the bytes of an element, and a shape
 
 MAX_TENSOR_BYTES = 256 << 20
@@ -34,7 +31,7 @@ class Sizer:
     def __init__(self, graph: Graph, profile: Profile, seed: int) -> None:
         self._graph, self._spans = graph, profile.ranges.sizes
         self._rng = np.random.default_rng(seed)
-        self.relations = _cache_relations(graph) | profile.relations
+        self.relations = cache_relations(graph) | profile.relations
         self._symbols = list(dict.fromkeys(s for tensor in graph.inputs for _, s in _symbols_of(tensor)))
         self._unranged: dict[Atom, Sequence[int]] = {}
         for tensor in graph.inputs:
@@ -66,7 +63,7 @@ class Sizer:
             for symbol, choices in self._unranged.items():
                 share = shared if attempt % 2 else self._rng.random()
                 sizes[symbol] = choices[int(share * len(choices)) if attempt or variation else 0]
-            sizes, is_valid = self._mended(sizes)
+            sizes, is_valid = self.mended(sizes)
             if is_valid:
                 break
         return self.shrunk(sizes, share=0.25)
@@ -75,7 +72,7 @@ class Sizer:
         size = int(self._rng.integers(low, high + 1))
         return int(np.clip(size | 1 if attempt < _ATTEMPTS // 3 else size // 32 * 32, low, high))
 
-    def _mended(self, sizes: Sizes) -> tuple[Sizes, bool]:
+    def mended(self, sizes: Sizes) -> tuple[Sizes, bool]:
         """Near sizes that meet what the nodes are known to demand, and whether they do."""
         for _ in range(len(sizes) + 1):
             sizes = self.related(sizes)
@@ -175,7 +172,7 @@ class Sizer:
                 if self._demand(halved) >= largest:
                     break
                 smaller = halved
-        return sizes if smaller == sizes else self._mended(smaller)[0]
+        return sizes if smaller == sizes else self.mended(smaller)[0]
 
 
 def _dim(symbol: Atom) -> Dim:
@@ -193,15 +190,3 @@ def _form(tensor: Tensor) -> Form:
 
 def _largest(forms: set[Form], sizes: Sizes) -> int:
     return max((item * math.prod(value_at(dim, sizes) or 1 for dim in shape) for item, shape in forms), default=0)
-
-
-def _cache_relations(graph: Graph) -> Relations:
-    """Where the length of a cache is read off the mask's shape, the mask must be as long as the cache."""
-    own = {symbol for tensor in fed_inputs(graph) for _, symbol in _symbols_of(tensor)}
-    found: Relations = {}
-    for operand, fitting in roles.cache_lengths(graph):
-        told = single_element(operand)
-        for symbol in dims.symbols(told) & own - dims.symbols(fitting):
-            if told == _dim(symbol) and dims.symbols(fitting) <= own:
-                found[symbol] = fitting
-    return found
