@@ -135,6 +135,8 @@ class Extents:
             return Extent(0, 1)
         if self._is_hidden(tensor):
             return Extent()
+        if tensor.stated_values:
+            return _of_array(np.array(tensor.stated_values)[:, chosen])
         if tensor.elements is not None and self._is_size(tensor):
             sizes = list(tensor.elements.ravel()[chosen])
             if not any(dims.depends_on(size, "value") for size in sizes):

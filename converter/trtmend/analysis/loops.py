@@ -86,6 +86,14 @@ def trip_bound(loop: Node) -> TripBound | None:
     return TripBound(functools.reduce(dims.minimum, bounds), counters.outer, is_reached)
 
 
+def counter_start(loop: Node, position: int) -> int | None:
+    """The first value of this carried integer, if it is fixed and each trip adds 1."""
+    counters = _Counters(loop, GoingOn(loop.bodies["body"]))
+    before = loop.bodies["body"].inputs[2 + position]
+    course = None if before.is_sequence else counters.course(counters.number(before))
+    return course[0] if course and isinstance(course[0], int) and course[1] == 1 else None
+
+
 def window_of(node: Node, loop: Node, ranges: Ranges) -> tuple[int, int] | None:
     """The axis and width of a Slice that moves with a counter of the Loop, if it is proved to stay within its axis."""
     axes, shape = integers(node, 3), node.inputs[0].shape
@@ -155,6 +163,8 @@ class _Counters:
             return self._outside(tensor)
         if node is None or not dims.depends_on(number, "value") or not self._captured.isdisjoint(node.outputs):
             return number
+        if node.kind == "CastLike" and node.inputs[0].dtype == tensor.dtype:
+            return self.number(node.inputs[0], goes_on)
         if node.kind == "SequenceLength":
             return self.number(node.inputs[0], goes_on)
         if node.kind == "SequenceInsert":

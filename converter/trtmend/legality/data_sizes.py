@@ -109,7 +109,9 @@ def _operand_problems(node: Node, roots: list[Tensor], context: Context) -> Iter
     if any(root.is_input for root in roots) or (lacks_bound and all(map(is_short, inputs)) and needs_bounds):
         source = next((root for root in roots if root.is_input), inputs[0])
         cause = f"the size of the result depends on the value of the {types.name(source.dtype)} input '{source.name}'"
-        advice = f"Fix it with --set {source.name}=VALUE, or give the model the sizes as an int64 input"
+        advice = (
+            f"Give its range with --shape-values {source.name}=MIN:OPT:MAX, or fix it with --set {source.name}=VALUE"
+        )
         yield Problem(SHAPE_FROM_INPUT, cause, f"{advice}, or give {give_bound}." if lacks_bound else f"{advice}.")
     elif not needs_bounds:
         return

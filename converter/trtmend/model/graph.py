@@ -31,6 +31,9 @@ class Tensor(gs.Variable):
     elements: np.ndarray | None = None  # of a small integer tensor, as symbolic sizes
     sources: frozenset[Tensor] = frozenset()  # the model inputs whose values, not just shapes, reach it
     declared: onnx.ValueInfoProto | None = None
+    stated_values: tuple[Sequence[float], Sequence[float]] | None = (
+        None  # the least and most of a float that sets sizes
+    )
     former_names: Sequence[str | None] = ()  # of the axes of an input that were given names of their own
     is_input = False
     is_sequence = False

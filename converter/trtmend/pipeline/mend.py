@@ -73,6 +73,9 @@ def _mend_in(opset: int, job: Job, cautious: bool, must_rise: bool) -> Draft:
     adopt_opset(graph, opset)
     renamed = describe_inputs_apart(graph, opset)
     profile = resolve_profile(graph, options, recorded)
+    for tensor in graph.inputs:
+        if tensor.dtype in types.FLOATS and (values := profile.values.get(tensor.name)):
+            tensor.stated_values = values["min"], values["max"]
     fixed = fix_inputs(graph, options.fixed)
     retyped = carry_interface(graph, opset)
 

@@ -20,6 +20,8 @@ def size_value(b: Builder, dim: Dim, near: Iterable[Tensor] = (), known: Mapping
         x = b.value(tensor)
         if tensor.elements is not None and tensor.rank == 1 and tensor.dtype == types.INT64:
             places |= {element: partial(b.gather, x, position) for position, element in enumerate(tensor.elements)}
+        if tensor.elements is not None and tensor.rank == 0 and tensor.dtype == types.INT64:
+            places[tensor.elements.item()] = partial(b.value, tensor)
         if tensor.shape and len(tensor.shape) <= MAX_RANK and tensor.dtype not in types.UNBINDABLE:
             places |= {length: partial(b.dim, x, axis) for axis, length in enumerate(tensor.shape)}
 

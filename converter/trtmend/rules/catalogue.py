@@ -23,7 +23,7 @@ from trtmend.rules.data_sizes import (
 )
 from trtmend.rules.doubles import rounded, tables, whole
 from trtmend.rules.doubles import sizes as double_sizes
-from trtmend.rules.loops import collecting, trips, unrolling
+from trtmend.rules.loops import bags, collecting, trips, unrolling
 from trtmend.rules.loops import windows as loop_windows
 from trtmend.rules.misread import arithmetic
 from trtmend.rules.misread import plugins as misread_plugins
@@ -136,6 +136,7 @@ RULES: tuple[Rule, ...] = (
     sized_bodies.compute_sizes_before_if,
     sized_bodies.compute_sizes_before_loop,
     sized_bodies.unroll_sizes_out_of_loop,
+    sized_bodies.unroll_sizes_to_the_bound,
     compaction.nonzero_by_running_count,
     unique.unique_by_sorting,
     suppression.state_score_threshold,
@@ -230,6 +231,8 @@ RULES: tuple[Rule, ...] = (
     expand.name_squeezed_axes,
     # Loop: find its trip count, then keep it a Loop if it only appends, and unroll it if not.
     trips.count_trips,
+    bags.reduce_bags_at_once,
+    loop_windows.fix_lengths_by_rehearsal,
     collecting.merge_equal_states,
     unrolling.unroll_loop,
     collecting.carry_last_piece,

@@ -20,7 +20,7 @@ from trtmend.rewriting.rule import Outcome, Site, rule
 from trtmend.rules.branch.guards import replay_guarded
 from trtmend.rules.branch.native import is_taken
 from trtmend.rules.branch.prove import keep_only
-from trtmend.rules.loops.unrolling import unroll_loop
+from trtmend.rules.loops.unrolling import unroll_loop, unroll_to_the_bound, unrolled_by_repeating
 
 _TAKE_EMPTY_TENSORS = ELEMENTWISE | {
     "Constant", "Shape", "Size", "Squeeze", "Unsqueeze", "Transpose", "Slice", "Split", "Concat", "Gather", "ReduceMax",
@@ -187,3 +187,9 @@ def compute_sizes_before_loop(site: Site) -> Outcome:
 def unroll_sizes_out_of_loop(site: Site) -> Outcome:
     """Loop(3, f, x) = f(f(f(x))), where f computes a size from data"""
     return unroll_loop.apply(site)
+
+
+@rule("Loop", fixes=[SIZE_IN_BODY], action=unroll_to_the_bound.action)
+def unroll_sizes_to_the_bound(site: Site) -> Outcome:
+    """Loop(1 ≤ n ≤ 2, f) = [f(0), f(min(1, n - 1))][:n], where f computes a size from data"""
+    return unrolled_by_repeating(site)

@@ -21,7 +21,7 @@ def for_each(b: Builder, count: Value, compute: Callable[[Value], Sequence[Value
         counter.dtype, counter.shape = types.INT64, ()
         results = [result.tensor for result in compute(b.value(counter))]
     try:
-        return _Mapping(b, counter, count).of(trip.nodes, results)
+        return Mapping(b, counter, count).of(trip.nodes, results)
     except Declined:
         goes_on = b.constant(True)
         return b.loop(count, goes_on, [], lambda i: [b.op("Identity", goes_on), *compute(i)])
@@ -30,22 +30,29 @@ def for_each(b: Builder, count: Value, compute: Callable[[Value], Sequence[Value
             node.remove()
 
 
-class _Mapping:
+class Mapping:
     def __init__(self, b: Builder, counter: Tensor, count: Value) -> None:
         self._b, self._count = b, count
         self._stacked = {counter: b.arange(count)}
         self._renamed: dict[Tensor, Tensor] = {}  # what is the same in every trip
 
     def of(self, nodes: Sequence[Node], results: Sequence[Tensor]) -> list[Value]:
-        b = self._b
         for node in nodes:
-            if self._stacked.keys().isdisjoint(node.reads()):
-                b.copy(node, self._renamed)
-            elif node.kind == "Shape" and not node.attrs:
-                self._renamed[node.outputs[0]] = b.vector(b.dims(self._stacked[node.inputs[0]])[1:]).tensor
-            else:
-                self._stacked[node.outputs[0]] = self._mapped(node)
+            self._follow(node)
         return list(map(self._whole, results))
+
+    def stack(self, tensor: Tensor, values: Value) -> None:
+        """`values` has the tensor of each trip."""
+        self._stacked[tensor] = values
+
+    def _follow(self, node: Node) -> None:
+        b = self._b
+        if self._stacked.keys().isdisjoint(node.reads()):
+            b.copy(node, self._renamed)
+        elif node.kind == "Shape" and not node.attrs:
+            self._renamed[node.outputs[0]] = b.vector(b.dims(self._stacked[node.inputs[0]])[1:]).tensor
+        else:
+            self.stack(node.outputs[0], self._mapped(node))
 
     def _value(self, tensor: Tensor) -> Value:
         return self._stacked[tensor] if tensor in self._stacked else self._b.value(self._renamed.get(tensor, tensor))

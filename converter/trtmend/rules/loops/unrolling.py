@@ -80,13 +80,7 @@ def unroll_to_the_bound(site: Site) -> Outcome:
     """Loop(n ≤ 2, f, x) = [x, f(x), f(f(x))][the trips made]"""
     b, node = site.b, site.node
     body, states = node.bodies["body"], site.inputs[2:]
-    most = site.ranges.most(single_element(node.input(0)))
-    if most is None or most > MAX_SELECTED_TRIPS:
-        raise Declined(f"its trip count is not known to stay within {MAX_SELECTED_TRIPS}")
-    if most > _most_copies(body):
-        raise Declined(_TOO_LARGE)
-    if any(has(inner, Trait.SEQUENCE) for inner in body.walk()):
-        raise Declined("it also works on a sequence")
+    most = _most_trips(site)
     going_on, trips = GoingOn(body), b.scalar(site.inputs[0])
     runs = [(b.scalar(site.inputs[1]) if node.input(1) else b.constant(True)) & (trips > 0)]
     finals: list[Options] = [[(~runs[0], x)] for x in states]
@@ -101,6 +95,41 @@ def unroll_to_the_bound(site: Site) -> Outcome:
         states = [iteration.value_if_going_on(result, going_on) for result in results[: len(states)]]
         rows.append([iteration.value(result) for result in results[len(states) :]])
     return [*(_picked(site, options) for options in finals), *_collected(site, rows, runs)]
+
+
+def _most_trips(site: Site) -> int:
+    most, body = site.ranges.most(single_element(site.node.input(0))), site.node.bodies["body"]
+    if most is None or most > MAX_SELECTED_TRIPS:
+        raise Declined(f"its trip count is not known to stay within {MAX_SELECTED_TRIPS}")
+    if most > _most_copies(body):
+        raise Declined(_TOO_LARGE)
+    if any(has(inner, Trait.SEQUENCE) for inner in body.walk()):
+        raise Declined("it also works on a sequence")
+    return most
+
+
+def unrolled_by_repeating(site: Site) -> list[Value]:
+    """A copy past the last trip is given what the last one was, so that it cannot fail where the Loop does not."""
+    b, node = site.b, site.node
+    body, most, given = node.bodies["body"], _most_trips(site), site.inputs[2:]
+    starts = not node.input(1) or site.ranges.constant(single_element(node.input(1))) == 1
+    if not starts or not site.ranges.at_least(single_element(node.input(0)), 1):
+        raise Declined("it may make no trip")
+    if any(has(inner, Trait.RANDOM) for inner in body.walk()):
+        raise Declined("it draws random numbers")
+    counter, runs, rows = b.constant(0), [b.constant(True)], []
+    for trip in range(1, most + 1):
+        arguments = _arguments(b, body, 0, given)
+        arguments[body.inputs[0]] = b.reshape(counter, body.inputs[0].static_shape or ()).tensor
+        more, *results = inline(b, body, arguments)
+        states = results[: len(given)]
+        if any(new.shape != old.shape for new, old in zip(states, given, strict=True)):
+            raise Declined("what it carries changes its shape")
+        rows.append(results[len(given) :])
+        runs.append(runs[-1] & b.scalar(more) & (b.scalar(site.inputs[0]) > trip))
+        counter = b.where(runs[-1], trip, counter)
+        given = [b.where(runs[-1], new, old) for new, old in zip(states, given, strict=True)]
+    return [*states, *_collected(site, rows, runs[:-1])]
 
 
 def _collected(site: Site, rows: list[list[Value]], runs: list[Value]) -> list[Value]:

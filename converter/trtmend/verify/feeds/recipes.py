@@ -233,7 +233,9 @@ class FeedMaker:
         triple = self._profile.values.get(tensor.name)
         if triple and tensor.name not in recipe.fills:
             return np.reshape(
-                triple.get(recipe.point) or rng.integers(triple["min"], triple["max"], endpoint=True), shape
+                triple.get(recipe.point)
+                or rng.integers(np.ceil(triple["min"]), np.floor(triple["max"]), endpoint=True),
+                shape,
             )
         low, high = recipe.fills.get(tensor.name) or self._usual(tensor, recipe)
         if tensor.dtype in types.FLOATS:
