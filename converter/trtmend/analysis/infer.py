@@ -12,7 +12,7 @@ from collections.abc import Sequence
 import onnx
 from onnx import helper, numpy_helper
 
-from trtmend.analysis import microsoft, quantised, shapes, values
+from trtmend.analysis import microsoft, quantised, shapes, toolkits, values
 from trtmend.analysis.conditionals import join_branches
 from trtmend.analysis.data_sizes import DataSizes
 from trtmend.analysis.ranges import Ranges
@@ -27,7 +27,7 @@ from trtmend.model.graph import Graph, Node, Tensor
 from trtmend.model.marks import STATED_FACTS
 
 # For operators outside the standard: the type and shape of each result. A shape may be None.
-_OTHER_DOMAINS = microsoft.RESULTS | quantised.RESULTS
+_OTHER_DOMAINS = microsoft.RESULTS | quantised.RESULTS | toolkits.RESULTS
 _ONNX_ERRORS = (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError, RuntimeError)
 
 

@@ -14,7 +14,7 @@ from trtmend.model.graph import Node
 Described: TypeAlias = Sequence[tuple[int, Shape | None]]
 
 
-def _shape(node: Node, position: int, *ranks: int) -> Shape:
+def shape_of(node: Node, position: int, *ranks: int) -> Shape:
     """The shape of an input that has one of these ranks. If it is not known, the first is taken."""
     tensor = node.input(position)
     if tensor is None or tensor.shape is None:
@@ -30,53 +30,53 @@ def _heads(node: Node, name: str = "num_heads") -> int:
     return int(node.attrs[name])
 
 
-def _typed(node: Node, *shapes: Shape | None) -> Described:
+def typed(node: Node, *shapes: Shape | None) -> Described:
     return [(node.inputs[0].dtype, shape) for shape in shapes]
 
 
-def _like_input(node: Node) -> Described:
-    return _typed(node, *[node.inputs[0].shape] * len(node.outputs))
+def like_input(node: Node) -> Described:
+    return typed(node, *[node.inputs[0].shape] * len(node.outputs))
 
 
 def _projected_attention(node: Node) -> Described:
-    (batch, tokens, _), heads = _shape(node, 0, 3), _heads(node)
-    hidden = node.attrs.get("qkv_hidden_sizes", [dims.floordiv(_shape(node, 1, 2)[1], 3)])[-1]
-    length = _shape(node, 4, 5)[3] if node.input(4) else 0
+    (batch, tokens, _), heads = shape_of(node, 0, 3), _heads(node)
+    hidden = node.attrs.get("qkv_hidden_sizes", [dims.floordiv(shape_of(node, 1, 2)[1], 3)])[-1]
+    length = shape_of(node, 4, 5)[3] if node.input(4) else 0
     if not node.attrs.get("past_present_share_buffer"):
         length += tokens
-    return _typed(node, (batch, tokens, hidden), (2, batch, heads, length, dims.floordiv(hidden, heads)))
+    return typed(node, (batch, tokens, hidden), (2, batch, heads, length, dims.floordiv(hidden, heads)))
 
 
 def _multi_head_attention(node: Node) -> Described:
-    query, heads = _shape(node, 0, 3, 5), _heads(node)
+    query, heads = shape_of(node, 0, 3, 5), _heads(node)
     batch, tokens = query[:2]
 
     def length_and_size(position: int) -> tuple[Dim, Dim]:
         packed_in = next((p for p in range(position, 0, -1) if node.input(p)), 0)
-        shape = _shape(node, packed_in, 3, 4, 5)
+        shape = shape_of(node, packed_in, 3, 4, 5)
         return shape[2 if len(shape) == 4 else 1], dims.floordiv(shape[2], heads) if len(shape) == 3 else shape[-1]
 
     (length, key_size), (_, value_size) = length_and_size(1), length_and_size(2)
     if node.input(6):
-        length = _shape(node, 6, 4)[2] + (0 if node.input(8) else length)
+        length = shape_of(node, 6, 4)[2] + (0 if node.input(8) else length)
     presents = [(batch, heads, length, size) for size in (key_size, value_size)]
     scored = dims.unknown() if node.input(8) else length
-    return _typed(node, (batch, tokens, value_size * heads), *presents, (batch, heads, tokens, scored))
+    return typed(node, (batch, tokens, value_size * heads), *presents, (batch, heads, tokens, scored))
 
 
 def _group_query_attention(node: Node) -> Described:
-    (batch, tokens, hidden), heads, groups = _shape(node, 0, 3), _heads(node), _heads(node, "kv_num_heads")
+    (batch, tokens, hidden), heads, groups = shape_of(node, 0, 3), _heads(node), _heads(node, "kv_num_heads")
     size = dims.floordiv(hidden, heads if node.input(1) else heads + 2 * groups)
     total = single_element(node.input(6))
     if dims.depends_on(total, "value"):
         total = dims.stand_in("derived", total)
-    cache, (_, _, kept, cached_size) = node.input(3), _shape(node, 3, 4)
+    cache, (_, _, kept, cached_size) = node.input(3), shape_of(node, 3, 4)
     if cache is None:
         present = (node.inputs[0].dtype, (batch, groups, total, size))
     else:
         length = kept if node.attrs.get("sliding_window_cache") else dims.maximum(total, kept)
         present = (cache.dtype, (batch, groups, length, cached_size))
-    output, scores = _typed(node, (batch, tokens, size * heads), (batch, heads, tokens, total))
+    output, scores = typed(node, (batch, tokens, size * heads), (batch, heads, tokens, total))
     return [output, present, present, scores]
 
 
@@ -100,14 +100,14 @@ def _skip_normalisation(node: Node) -> Described:
 
 
 def _embedding(node: Node) -> Described:
-    ids, table = _shape(node, 0, 2), node.input(2)
-    embedded = (table.dtype if table else types.UNKNOWN, (*ids, _shape(node, 2, 2)[1]))
+    ids, table = shape_of(node, 0, 2), node.input(2)
+    embedded = (table.dtype if table else types.UNKNOWN, (*ids, shape_of(node, 2, 2)[1]))
     return [embedded, (types.INT32, ids[:1]), embedded]
 
 
 def _bias_split_gelu(node: Node) -> Described:
-    batch, tokens, hidden = _shape(node, 0, 3)
-    return _typed(node, (batch, tokens, dims.floordiv(hidden, 2)))
+    batch, tokens, hidden = shape_of(node, 0, 3)
+    return typed(node, (batch, tokens, dims.floordiv(hidden, 2)))
 
 
 def _matmul(node: Node) -> Described:
@@ -120,18 +120,18 @@ def _matmul(node: Node) -> Described:
 
     left, right = arranged(0, "A"), arranged(1, "B")
     if not left or not right:
-        return _typed(node, None)
-    return _typed(node, (*broadcast([left[:-2], right[:-2]]), *left[-2:-1], *right[1:][-1:]))
+        return typed(node, None)
+    return typed(node, (*broadcast([left[:-2], right[:-2]]), *left[-2:-1], *right[1:][-1:]))
 
 
 def _conv(channels_last: bool) -> Callable[[Node], Described]:
     def results(node: Node) -> Described:
         x, weights = (tensor.shape if (tensor := node.input(position)) else None for position in (0, 1))
         if not x or not weights or len(x) != len(weights):
-            return _typed(node, None)
+            return typed(node, None)
         spatial = slice(1, -1) if channels_last else slice(2, None)
         sizes = _convolved(node, x[spatial], weights[spatial])
-        return _typed(node, (x[0], *sizes, weights[0]) if channels_last else (x[0], weights[0], *sizes))
+        return typed(node, (x[0], *sizes, weights[0]) if channels_last else (x[0], weights[0], *sizes))
 
     return results
 
@@ -151,8 +151,8 @@ def _convolved(node: Node, image: Shape, kernel: Shape) -> list[Dim]:
 
 
 _MICROSOFT: dict[str, Results] = {
-    **dict.fromkeys(("Gelu", "BiasGelu", "FastGelu", "QuickGelu", "RotaryEmbedding"), _like_input),
-    **dict.fromkeys(("GroupNorm", "SkipGroupNorm", "BiasAdd"), _like_input),
+    **dict.fromkeys(("Gelu", "BiasGelu", "FastGelu", "QuickGelu", "RotaryEmbedding"), like_input),
+    **dict.fromkeys(("GroupNorm", "SkipGroupNorm", "BiasAdd"), like_input),
     **dict.fromkeys(("SkipLayerNormalization", "SkipSimplifiedLayerNormalization"), _skip_normalisation),
     **dict.fromkeys(("FusedMatMul", "TransposeMatMul", "FusedGemm", "GemmFastGelu"), _matmul),
     "Attention": _projected_attention,

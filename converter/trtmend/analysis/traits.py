@@ -30,6 +30,7 @@ class Trait(enum.IntFlag):
     EXACT = enum.auto()  # a float result is not rounded; what only moves data is so too
     JUMPS = enum.auto()  # the least change of a float operand can change the result by a whole step
     RANKS = enum.auto()  # picks or orders by size
+    SUPPRESSES = enum.auto()  # drops boxes that overlap
     # What becomes of an integer result in a wider type:
     SAME_WHEN_WIDER = enum.auto()
     WRAPS = enum.auto()  # right after it is reduced to the narrow range
@@ -110,7 +111,7 @@ OPERATORS: dict[str, Operator] = {
     "GridSample": Operator(T.SENSITIVE, coordinates=(1,)),
     "RoiAlign": Operator(coordinates=(1,), indices=((2, 0),)),
     "NonZero": Operator(T.DATA_SIZED | T.SAME_WHEN_WIDER | T.JUMPS),
-    "NonMaxSuppression": Operator(T.DATA_SIZED | T.RANKS),
+    "NonMaxSuppression": Operator(T.DATA_SIZED | T.RANKS | T.SUPPRESSES),
     "Unique": Operator(T.DATA_SIZED | T.EXACT | T.JUMPS),
     "Compress": Operator(T.DATA_SIZED | T.EXACT),
     **_each("RandomNormal RandomNormalLike RandomUniform RandomUniformLike Bernoulli Multinomial", T.RANDOM),
@@ -130,6 +131,11 @@ OPERATORS: dict[str, Operator] = {
     "com.microsoft::QEmbedLayerNormalization": Operator(T.QUANTISES, indices=((0, 2), (1, 4))),
     "com.microsoft::GatherBlockQuantized": Operator(T.QUANTISES, indices=_INDEXED),
     "com.microsoft::EmbedLayerNormalization": Operator(indices=((0, 2), (1, 4), (8, 3))),
+    **_each("TRT_FP8QuantizeLinear TRT_FP8DequantizeLinear", T.QUANTISES, "*"),
+    **_each("TRT_INT4QuantizeLinear TRT_INT4DequantizeLinear", T.QUANTISES, "*"),
+    **_each("EfficientNMS_TRT BatchedNMS_TRT BatchedNMSDynamic_TRT", T.RANKS | T.SUPPRESSES, "*"),
+    **_each("TRTBatchedNMS TRTBatchedRotatedNMS NMSRotated", T.RANKS | T.SUPPRESSES, "*"),
+    "*::GatherTopk": Operator(T.EXACT),
 }
 _UNDESCRIBED = Operator()
 

@@ -37,10 +37,11 @@ _REFUSED = {
     **_each("layerPrecisions layerOutputTypes", "use --fp16 with --keep-fp32 PATTERN"),
     **_each("inputIOFormats outputIOFormats", "inputs and outputs keep the model's types, unless you give --half-io"),
     **_each("loadInputs", "use --inputs, with an .npz file or a folder of .npy files"),
+    **_each("staticPlugins plugins", "set TRTMEND_PLUGIN_LIBRARIES; mmdeploy's nodes need no library"),
     **_each("device", "set CUDA_VISIBLE_DEVICES"),
     **_each("batch maxBatch", "give the batch in --shapes, or in --minShapes, --optShapes and --maxShapes"),
     **_each(
-        "staticPlugins dynamicPlugins setPluginsToSerialize useDLACore allowGPUFallback buildDLAStandalone sparsity"
+        "dynamicPlugins setPluginsToSerialize useDLACore allowGPUFallback buildDLAStandalone sparsity"
         " refit stripWeights stripAllWeights versionCompatible vc hardwareCompatibilityLevel runtimePlatform"
         " excludeLeanRuntime tacticSources preview directIO maxAuxStreams allowWeightStreaming weightStreamingBudget"
         " tilingOptimizationLevel maxTactics safe consistency pluginInstanceNorm",
@@ -86,6 +87,6 @@ def _translate(word: str, verb: str, notes: list[str]) -> list[str]:
     if flag in _PASSED_OVER:
         notes.append(f"trtexec's {flag} is passed over: {_PASSED_OVER[flag]}")
         return []
-    if flag in _REFUSED or (flag == "--plugins" and value.endswith((".so", ".dll"))):
-        raise UsageError(f"trtexec's {flag} has no meaning here: {_REFUSED.get(flag, _WITH_TRTEXEC)}")
+    if flag in _REFUSED and (flag != "--plugins" or value.endswith((".so", ".dll"))):
+        raise UsageError(f"trtexec's {flag} has no meaning here: {_REFUSED[flag]}")
     return [word]

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
+from trtmend.engine import child
 from trtmend.engine.drivers import DRIVERS, driver_of
 from trtmend.targets import Target
 from trtmend.targets.target import read_backend
@@ -32,6 +33,14 @@ def stand_in(target: Target) -> Target | None:
         ):
             return driver.target
     return None
+
+
+def plugins_among(names: Collection[str], target: Target) -> frozenset[str]:
+    """Those that the target has. If it is not here to be asked, those that come with it."""
+    if not names or why_cannot_build(target):
+        return frozenset(filter(target.bundles, names))
+    registered = child.call("trtmend.engine.libraries:registered_plugins", target, kind=driver_of(target).worker_kind)
+    return frozenset(registered.intersection(names))
 
 
 def why_cannot_build(target: Target) -> str | None:

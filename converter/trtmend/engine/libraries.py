@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import importlib
+import os
 from types import ModuleType
 from typing import Any
 
 from trtmend.engine.drivers import driver_of
-from trtmend.errors import UnavailableError
+from trtmend.errors import UnavailableError, UsageError
 from trtmend.targets import Target, machines, plans
+
+PLUGIN_LIBRARIES = "TRTMEND_PLUGIN_LIBRARIES"
 
 
 def load_tensorrt(backend: Target, uses_plugins: bool = False) -> ModuleType:
@@ -20,6 +24,11 @@ def load_tensorrt(backend: Target, uses_plugins: bool = False) -> ModuleType:
     except (ImportError, OSError) as error:
         raise UnavailableError(f"{backend.title} cannot be loaded: {error}") from None
     driver.start(trt, logger(trt))
+    for library in filter(None, os.environ.get(PLUGIN_LIBRARIES, "").split(os.pathsep)):
+        try:
+            ctypes.CDLL(library, ctypes.RTLD_GLOBAL)  # it registers its plugins as it loads
+        except OSError as error:
+            raise UsageError(f"{PLUGIN_LIBRARIES} takes absolute paths of libraries that load: {error}") from None
     if uses_plugins and backend.has(machines.PLUGIN_KERNELS):
         import trtmend_plugins
 
@@ -36,6 +45,10 @@ def start_builder(backend: Target) -> None:
 
 def register_plugins(backend: Target) -> None:
     load_tensorrt(backend, uses_plugins=True)
+
+
+def registered_plugins(backend: Target) -> set[str]:
+    return {creator.name for creator in load_tensorrt(backend).get_plugin_registry().all_creators}
 
 
 def imported_version(backend: str) -> str:

@@ -20,12 +20,15 @@ _ADVICE = {
 
 
 def problems(node: Node, context: Context) -> Iterator[Problem]:
-    if not node.domain or node.is_plugin:
+    if not (node.domain or node.is_of_toolkit) or node.is_plugin:
         return
-    if node.domain in _ADVICE and node.attrs.keys().isdisjoint(("plugin_version", "plugin_namespace")):
+    if node.op in context.registered:
+        action = f"left to the plugin that {context.backend} has"
+        yield Problem(CUSTOM_OPERATOR, f"{node.full_name} is no standard operator", action, passes_through=True)
+    elif node.domain in _ADVICE and node.attrs.keys().isdisjoint(("plugin_version", "plugin_namespace")):
         # The parser goes by the name alone, and would take it for the standard's operator of that name.
         has_namesake = find_schema(node.op, NEWEST_OPSET) is not None
         yield Problem(MISSING_OPERATOR, f"TensorRT has no {node.kind}", _ADVICE[node.domain], miscomputes=has_namesake)
     else:
         action = "passed through; TensorRT needs a plugin or a function for it"
-        yield Problem(CUSTOM_OPERATOR, f"{node.kind} is no standard operator", action, passes_through=True)
+        yield Problem(CUSTOM_OPERATOR, f"{node.full_name} is no standard operator", action, passes_through=True)

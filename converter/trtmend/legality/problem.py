@@ -53,6 +53,7 @@ class Context:
     options: Options = field(default_factory=Options)
     cautious: bool = False  # a build failed for an unforeseen reason, so native forms that have a safer one are suspect
     enclosing: tuple[Node, ...] = ()
+    registered: frozenset[str] = frozenset()  # the toolkits' plugins that the model uses and the target has
 
     @property
     def in_branch(self) -> bool:

@@ -23,7 +23,7 @@ QUANTISED_IN_BRANCH = Code("quantised-in-branch")
 MOVERS = kinds_with(Trait.MOVES) | {"MaxPool"}
 _LINEAR = ("QuantizeLinear", "DequantizeLinear")
 _FLOAT4 = types.from_name("float4e2m1")
-_NATIVE_TYPES = (types.INT8, types.INT4, types.from_name("float8e4m3fn"), _FLOAT4)
+_NATIVE_TYPES = (types.INT8, types.INT4, types.FLOAT8, _FLOAT4)
 _ADVICE = "Convert the float model instead."
 
 
@@ -170,7 +170,7 @@ def _has_short_block(node: Node) -> bool:
 
 
 def _needs_dequantising(tensor: Tensor) -> bool:
-    return tensor.dtype in SUB_BYTE or (tensor.dtype == types.INT8 and tensor.stored is not None)
+    return tensor.dtype in SUB_BYTE or (tensor.dtype in _NATIVE_TYPES and tensor.stored is not None)
 
 
 def _is_seen_through(node: Node) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 import onnx_graphsurgeon as gs
 
-from trtmend.model import types
+from trtmend.model import toolkits, types
 from trtmend.model.dims import Dim
 from trtmend.model.marks import Mark
 from trtmend.model.storage import Stored
@@ -136,13 +136,18 @@ class Node(gs.Node):
     ) -> None:
         super().__init__(op, name, attrs, inputs, outputs, domain)
         self.origin, self.opset = origin, opset
-        self.kind = f"{domain}::{op}" if domain else op
+        self.full_name = f"{domain}::{op}" if domain else op
+        self.kind = toolkits.ANY_DOMAIN + op if toolkits.is_known(domain, op) else self.full_name
         self.bodies: dict[str, Graph] = {key: value for key, value in attrs.items() if isinstance(value, Graph)}
 
     @property
     def is_plugin(self) -> bool:
         """One of trtmend's own plugin nodes."""
         return self.domain == PLUGIN_DOMAIN
+
+    @property
+    def is_of_toolkit(self) -> bool:
+        return self.kind != self.full_name
 
     @property
     def label(self) -> str:

@@ -21,6 +21,7 @@ FLOAT: int = TensorProto.FLOAT
 DOUBLE: int = TensorProto.DOUBLE
 INT4: int = TensorProto.INT4
 UINT4: int = TensorProto.UINT4
+FLOAT8: int = TensorProto.FLOAT8E4M3FN
 STRING: int = TensorProto.STRING
 
 Feed = dict[str, np.ndarray]  # arrays by input or output name

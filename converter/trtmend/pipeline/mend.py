@@ -13,6 +13,7 @@ from trtmend.analysis.ranges import Ranges
 from trtmend.analysis.requirements import failure_at
 from trtmend.analysis.samples import ignored_samples, takes_fixed_rows
 from trtmend.analysis.traits import Trait, has
+from trtmend.engine import backends
 from trtmend.legality.misread.functions import misread_calls
 from trtmend.legality.opsets import adopt_opset
 from trtmend.legality.problem import IMPOSSIBLE_RANGE, TRACED_BATCH, Context, Problem
@@ -54,6 +55,7 @@ def mend_again(draft: Draft, changed: Collection[Node]) -> Draft:
     """Holds nodes to the target that a later rewrite has changed. Raises NeedsOpset."""
     job, graph, journal = draft.job, draft.graph, Journal()
     context = Context(job.backend, draft.profile.ranges, job.source.cover.opset, draft.content.opset, job.options)
+    context = replace(context, registered=frozenset(node.op for node in graph.walk() if node.is_of_toolkit))
     driver = Driver(graph, context, [rule for rule in RULES if rule.fixes], journal)
     driver.run(only=changed)
     known = {(found.node, found.scope, found.code) for found in draft.findings}
@@ -79,7 +81,8 @@ def _mend_in(opset: int, job: Job, cautious: bool, must_rise: bool) -> Draft:
     fixed = fix_inputs(graph, options.fixed)
     retyped = carry_interface(graph, opset)
 
-    context = Context(job.backend, profile.ranges, job.source.cover.opset, opset, options, cautious)
+    registered = backends.plugins_among({node.op for node in graph.walk() if node.is_of_toolkit}, job.backend)
+    context = Context(job.backend, profile.ranges, job.source.cover.opset, opset, options, cautious, (), registered)
     bounds.check_names(graph, context)
     journal = Journal()
     inlined = [

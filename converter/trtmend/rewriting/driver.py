@@ -132,10 +132,11 @@ class Driver:
     def _rules_for(self, node: Node, has_problems: bool) -> list[Rule]:
         if self._generations[node] >= MAX_GENERATIONS:
             return []
-        key = (node.kind, has_problems)
+        key = (node.full_name, has_problems)
         if key not in self._rules_by_kind:
+            names = {node.kind, node.full_name}
             rules = (rule for rule in self._rules if has_problems or not rule.fixes)
-            self._rules_by_kind[key] = [rule for rule in rules if not rule.ops or node.kind in rule.ops]
+            self._rules_by_kind[key] = [rule for rule in rules if not rule.ops or not names.isdisjoint(rule.ops)]
         return self._rules_by_kind[key]
 
     def _commit(

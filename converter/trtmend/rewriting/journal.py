@@ -80,13 +80,11 @@ class Journal:
 
 
 def _unrepaired(node: Node, problem: Problem, reasons: Reasons) -> Finding:
-    if problem.passes_through:
-        return finding(node, problem, "kept", problem.advice)
     # The last rule for this operator is the most general one, so what stops that is what the user must change.
     specific = [rule for rule in reasons if rule.ops]
     tried = [rule for rule in specific if problem.code in rule.fixes] or specific
-    declined = f"Not repaired, because {reasons[tried[-1]]}. " if tried else ""
-    return finding(node, problem, "blocked", (declined + problem.advice).strip())
+    declined = f"Not repaired, because {reasons[tried[-1]]}. " if tried and reasons[tried[-1]] else ""
+    return finding(node, problem, "kept" if problem.passes_through else "blocked", (declined + problem.advice).strip())
 
 
 def _shown(made: list[Node]) -> tuple[str, ...]:

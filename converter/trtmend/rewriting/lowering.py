@@ -10,6 +10,7 @@ from typing import Any
 from trtmend.analysis.schemas import signature_of
 from trtmend.legality.problem import MISSING_OPERATOR, Code
 from trtmend.model.graph import Node
+from trtmend.model.toolkits import LOOKUP
 from trtmend.rewriting.builder import Value
 from trtmend.rewriting.exits import Declined
 from trtmend.rewriting.rule import Replacement, Rule, Site, rule
@@ -63,7 +64,7 @@ def _attributes(site: Site, parameters: Sequence[inspect.Parameter]) -> dict[str
     defaults = {key: value for key, value in signature.defaults.items() if value is not None} if signature else {}
     named = {p.name: p for p in parameters if p.kind == p.KEYWORD_ONLY}
     for key, value in node.attrs.items():
-        if key not in named and value != defaults.get(key):
+        if key not in named and value != defaults.get(key) and value not in LOOKUP.get(key, ()):
             raise Declined(f"no form is known for its attribute {key}")
     known = defaults | node.attrs | {"site": site}
     for key, parameter in named.items():

@@ -55,6 +55,8 @@ from trtmend.rules.quantised import recurrent as quantised_recurrent
 from trtmend.rules.resize import gathers
 from trtmend.rules.resize import native as resize_native
 from trtmend.rules.speedups import attention, broadcasts, projections
+from trtmend.rules.toolkits import detections, quantisers, sampling
+from trtmend.rules.toolkits import regions as toolkit_regions
 from trtmend.rules.transformers import (
     activations,
     caches,
@@ -102,6 +104,7 @@ RULES: tuple[Rule, ...] = (
     linear.standard_quantiser,
     linear.quantise_symmetrically,
     linear.dequantise_symmetrically,
+    folding.move_stored_weights,
     linear.move_quantised,
     branches.dequantise_before_branches,
     quantised_products.conv_on_integers,
@@ -177,6 +180,25 @@ RULES: tuple[Rule, ...] = (
     diffusion.group_norm,
     diffusion.skip_group_norm,
     diffusion.bias_add,
+    # The plugins of other toolkits.
+    sampling.grid_sampler,
+    sampling.mmcv_deform_conv,
+    sampling.deformable_attention,
+    sampling.gather_top_k,
+    sampling.grid_priors,
+    sampling.bicubic_interpolate,
+    sampling.trt_instance_normalization,
+    sampling.dot_product_attention,
+    toolkit_regions.mmcv_roi_align,
+    toolkit_regions.multi_level_roi_align,
+    toolkit_regions.roi_align_rotated,
+    toolkit_regions.multi_level_roi_align_rotated,
+    detections.efficient_nms,
+    detections.batched_nms,
+    detections.mmdeploy_batched_nms,
+    detections.nms_rotated,
+    quantisers.trt_quantise,
+    quantisers.trt_dequantise,
     # What the parser misreads. A recurrent layer becomes time-first before its other rules see it.
     misread_spelling.store_bytes_raw,
     misread_spelling.spell_out_default,

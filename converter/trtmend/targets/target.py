@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from trtmend.errors import UsageError
 from trtmend.targets import operators
 from trtmend.targets.fact import Fact, Span
-from trtmend.targets.products import PRODUCTS, Product, Version, spelt
+from trtmend.targets.plugins import BUNDLED
+from trtmend.targets.products import PRODUCTS, TENSORRT, Product, Version, spelt
 
 _SPELLING = re.compile(r"(?:tensorrt[-_](?=rtx))?(tensorrt|rtx)(?:[-_ =]*v?(\d{1,4})(?:\.(\d{1,4}))?(?:\.\d+)*)?")
 
@@ -57,6 +58,9 @@ class Target:
     def parses(self, op: str) -> bool:
         fact = operators.IN_SOME_PARSERS.get(op)
         return self.has(fact) if fact else op in operators.IN_EVERY_PARSER
+
+    def bundles(self, plugin: str) -> bool:
+        return self.product is TENSORRT and plugin in BUNDLED and BUNDLED[plugin].covers(self.version)
 
     def refuses_type(self, op: str, type_name: str) -> bool:
         fact = operators.TYPE_GAPS.get((op, type_name))

@@ -32,7 +32,7 @@ from trtmend.verify.feeds.trials import Trial, Trials
 from trtmend.verify.original import Original
 from trtmend.verify.running.contender import Contender, Foreseeing, OnnxContender
 from trtmend.verify.running.failures import CannotLoad, OutOfTime, RunFailed
-from trtmend.verify.running.requests import ONNX_REFERENCE
+from trtmend.verify.running.requests import ONNX_RUNTIME
 from trtmend.verify.running.runner import Host
 from trtmend.verify.running.steadying import for_onnxruntime
 from trtmend.verify.verdict.hearing import Hearing, Results
@@ -149,7 +149,7 @@ class Gate:
         if skipped := self.not_run():
             return skipped
         steady, _ = for_onnxruntime(self.with_fixed_noise(model), self.subject)
-        lenient = self.trials.reference == ONNX_REFERENCE
+        lenient = self.trials.reference != ONNX_RUNTIME
         trusted = (self._original.other or self.subject).suits_onnxruntime
         try:
             contender = OnnxContender(steady.model, self._scratch, lenient, trusted)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 import tempfile
 import threading
@@ -21,9 +22,11 @@ from trtmend.engine.network.evaluation import Program
 from trtmend.engine.network.failures import NotComputable, NotParsed
 from trtmend.engine.network.reading import parse
 from trtmend.legality.problem import IMPOSSIBLE_RANGE
+from trtmend.model import toolkits
 from trtmend.model.files import Model
 from trtmend.model.padding import rows_that_count
 from trtmend.model.record import Record
+from trtmend.verify.running.pieces import Piecewise
 from trtmend_models.cases import Case, Feed
 from trtmend_models.fuzzing.writer import Sample
 from trtmend_models.matching import assert_outputs_match
@@ -129,6 +132,8 @@ def _as_run(sample: Sample, model: onnx.ModelProto) -> onnx.ModelProto:
 
 
 def _runner(model: onnx.ModelProto) -> Run:
+    if any(toolkits.is_known(node.domain, node.op_type) for node in model.graph.node):
+        return functools.partial(Piecewise(model, threads=1, is_trusted=True).run, None)
     settings = onnxruntime.SessionOptions()
     settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     settings.log_severity_level = 4

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,24 +17,49 @@ from trtmend.rules.operators.common import column
 
 TILE = 4  # the pixels along each side of a bin that one step reads
 _NEAR = 6  # adaptive samples lie over half a pixel apart, so no more of them touch one pixel
-_NEUTRAL = {"avg": 0.0, "max": -np.inf}
+_NEUTRAL = {"avg": 0.0, "max": -np.inf, "max of samples": float(np.finfo(np.float32).min)}
 
 
-class _Pixels:
-    """The pixels of all images as the rows of a table, with one more for the places outside."""
+class Pixels:
+    """The pixels of all images and maps as the rows of a table, with one more for the places outside.
 
-    def __init__(self, b: Builder, x: Value, images: Value, outside: float) -> None:
-        count, self.channels, self.height, self.width = b.dims(x)
-        self._b, self._last = b, b.product([count, self.height, self.width])
-        rows = b.reshape(b.transpose(x.cast(types.FLOAT), [0, 2, 3, 1]), [self._last, self.channels])
-        self._table = b.concat([rows, b.full([1, self.channels], outside, types.FLOAT)])
-        self._first_line = b.unsqueeze(images.cast(types.INT64) * self.height, 1)
+    `levels`, of [regions, 1], says which of the maps each region reads.
+    """
+
+    def __init__(
+        self, b: Builder, maps: Sequence[Value], images: Value, outside: float, levels: Value | None = None
+    ) -> None:
+        self._b, self.channels = b, b.dim(maps[0], 1)
+        heights, widths = ([b.dim(x, axis) for x in maps] for axis in (2, 3))
+        counts = [b.product([b.dim(x, axis) for axis in (0, 2, 3)]) for x in maps]
+        *starts, self._last = itertools.accumulate(counts, initial=b.constant(0))
+        rows = [
+            b.reshape(b.transpose(x.cast(types.FLOAT), [0, 2, 3, 1]), [count, self.channels])
+            for x, count in zip(maps, counts, strict=True)
+        ]
+        self._table = b.concat([*rows, b.full([1, self.channels], outside, types.FLOAT)])
+        self.largest = [functools.reduce(b.maximum, sizes) for sizes in (heights, widths)]
+        start, self.height, self.width = (
+            sizes[0] if levels is None else b.gather(b.vector(sizes), levels) for sizes in (starts, heights, widths)
+        )
+        self._first = column(b, b.unsqueeze(images.cast(types.INT64), 1) * self.height * self.width + start)
 
     def at(self, y: Value, x: Value, is_inside: Value) -> Value:
         """[regions, rows, columns, channels], from y of [regions, rows] and x of [regions, columns]."""
+        return self.at_points(self._b.unsqueeze(y, 2), self._b.unsqueeze(x, 1), is_inside)
+
+    def at_points(self, y: Value, x: Value, is_inside: Value) -> Value:
         b = self._b
-        index = b.unsqueeze((self._first_line + y.cast(types.INT64)) * self.width, 2)
-        return b.gather(self._table, b.where(is_inside, index + b.unsqueeze(x.cast(types.INT64), 1), self._last))
+        index = self._first + y.cast(types.INT64) * column(b, self.width) + x.cast(types.INT64)
+        return b.gather(self._table, b.where(is_inside, index, self._last))
+
+
+def neighbours(b: Builder, x: Value, length: Value, is_wanted: Value) -> tuple[Value, list[tuple[Value, Value]]]:
+    """Along one axis: whether a sample counts, and its two pixels with their weights."""
+    is_inside = (x >= -1) & (x <= length) & is_wanted
+    x = b.where(is_inside, b.clip(x, 0, length - 1), 0.0)
+    low = b.floor(x)
+    return is_inside, [(low, 1 - (x - low)), (b.minimum(low + 1, length - 1), x - low)]
 
 
 def _both(b: Builder, rows: Value, columns: Value) -> Value:
@@ -45,7 +70,7 @@ def _outer(b: Builder, rows: Value, columns: Value) -> Value:
     return b.unsqueeze(rows, 2, 3) * b.unsqueeze(columns, 1, 3)
 
 
-def _over_bins(b: Builder, down: Value, across: Value, side: int, start: Value, add: Callable[..., Value]) -> Value:
+def over_bins(b: Builder, down: Value, across: Value, side: int, start: Value, add: Callable[..., Value]) -> Value:
     """`total = add(total, i, j)` over the largest bin, for a square of this side in each trip."""
 
     def square(i: Value, j: Value, total: Value) -> list[Value]:
@@ -74,9 +99,11 @@ class _Sample:
 class _Bins:
     """Along one axis. The arithmetic is in ONNX Runtime's order, which decides whether a sample is inside."""
 
-    def __init__(self, b: Builder, start: Value, extent: Value, bins: int, length: Value, ratio: int) -> None:
+    def __init__(
+        self, b: Builder, start: Value, extent: Value, bins: int, length: Value, longest: Value, ratio: int
+    ) -> None:
         self._b, self._length, self._size = b, length.cast(types.FLOAT), extent / float(bins)
-        self._count = length
+        self._longest = longest
         self._starts = start + np.arange(bins, dtype=np.float32) * self._size
         self.samples = b.constant(float(ratio)) if ratio > 0 else b.maximum(b.ceil(self._size), 0)
 
@@ -91,7 +118,7 @@ class _Bins:
     def weights(self) -> Value:
         """[offsets, regions, bins]: from a bin's first pixel on, the sum of its weights, or -1 for none."""
         b = self._b
-        place = self.pixels[0] + column(b, b.arange(self._count + TILE).cast(types.FLOAT), 2)
+        place = self.pixels[0] + column(b, b.arange(self._longest + TILE).cast(types.FLOAT), 2)
         earliest = b.maximum(b.floor((place - 1 - self._starts) / self._size * self.samples - 0.5), 0)
         total, is_touched = b.constant(0.0), b.constant(False)
         for sample in (self.sample(earliest + float(later)) for later in range(_NEAR)):
@@ -104,13 +131,8 @@ class _Bins:
         return self._starts + (number + 0.5) * self._size / self._b.maximum(self.samples, 1)
 
     def sample(self, number: Value) -> _Sample:
-        b, length = self._b, self._length
-        x = self._place(number)
         is_wanted = number < self.samples
-        is_inside = (x >= -1) & (x <= length) & is_wanted
-        x = b.where(is_inside, b.clip(x, 0, length - 1), 0.0)
-        low = b.floor(x)
-        return _Sample(is_wanted, is_inside, [(low, 1 - (x - low)), (b.minimum(low + 1, length - 1), x - low)])
+        return _Sample(is_wanted, *neighbours(self._b, self._place(number), self._length, is_wanted))
 
 
 @lowering("RoiAlign", action="computed from gathered pixels")
@@ -128,14 +150,22 @@ def roi_align(
     coordinate_transformation_mode: str = "output_half_pixel",
 ) -> Value:
     """RoiAlign(x)[r, c, i, j] = the mean or maximum, over the samples of bin (i, j), of w · x[the four neighbours]"""
-    pixels = _Pixels(b, x, images, 0)
     corners = rois.cast(types.FLOAT) * float(spatial_scale)
     is_shifted = coordinate_transformation_mode == "half_pixel"
     left, top, right, bottom = (b.slice(corners - 0.5 if is_shifted else corners, n, n + 1, 1) for n in range(4))
-    height, width = (extent if is_shifted else b.maximum(extent, 1) for extent in (bottom - top, right - left))
-    down = _Bins(b, top, height, output_height, pixels.height, sampling_ratio)
-    across = _Bins(b, left, width, output_width, pixels.width, sampling_ratio)
+    extents = [extent if is_shifted else b.maximum(extent, 1) for extent in (bottom - top, right - left)]
+    bins = output_height, output_width
+    return pooled(b, Pixels(b, [x], images, 0), [top, left], extents, bins, sampling_ratio, mode).cast(x.dtype)
+
+
+def pooled(
+    b: Builder, pixels: Pixels, starts: list[Value], extents: list[Value], bins: Sequence[int], ratio: int, mode: str
+) -> Value:
+    """`starts` and `extents`, down and across, are of [regions, 1]. The standard's "max" is of a sample's terms."""
+    lengths = pixels.height, pixels.width
+    down, across = (_Bins(b, starts[n], extents[n], bins[n], lengths[n], pixels.largest[n], ratio) for n in (0, 1))
     combine = Value.__add__ if mode == "avg" else b.maximum
+    interpolate = b.maximum if mode == "max" else Value.__add__
 
     def add_sample(total: Value, i: Value, j: Value) -> Value:
         row, place = down.sample(i), across.sample(j)
@@ -144,7 +174,7 @@ def roi_align(
             pixels.at(y, x, is_inside) * _outer(b, vertical, horizontal)
             for (y, vertical), (x, horizontal) in itertools.product(row.taps, place.taps)
         )
-        sample, is_wanted = functools.reduce(combine, terms), row.is_wanted & place.is_wanted
+        sample, is_wanted = functools.reduce(interpolate, terms), row.is_wanted & place.is_wanted
         if mode == "avg" or is_wanted.constant is not None:
             return total if is_wanted.constant == 0 else combine(total, sample)
         return b.where(b.unsqueeze(is_wanted, 2, 3) if is_wanted.rank else is_wanted, combine(total, sample), total)
@@ -158,34 +188,29 @@ def roi_align(
     start = b.unfolded(
         "Expand",
         b.constant(_NEUTRAL[mode], types.FLOAT),
-        b.vector([b.dim(rois, 0), output_height, output_width, pixels.channels]),
+        b.vector([b.dim(starts[0], 0), *bins, pixels.channels]),
     )
-    if mode == "avg" and sampling_ratio <= 0:
+    if mode == "avg" and ratio <= 0:
         add = functools.partial(add_pixel, (down.weights(), across.weights()))
-        total = _over_bins(b, down.pixels[1], across.pixels[1], TILE, start, add)
+        total = over_bins(b, down.pixels[1], across.pixels[1], TILE, start, add)
     else:
-        total = _over_bins(
-            b,
-            down.samples,
-            across.samples,
-            min(sampling_ratio, TILE) if sampling_ratio > 0 else TILE // 2,
-            start,
-            add_sample,
+        total = over_bins(
+            b, down.samples, across.samples, min(ratio, TILE) if ratio > 0 else TILE // 2, start, add_sample
         )
     count = down.samples * across.samples
     count = b.unsqueeze(count, 2, 3) if count.rank else count
     if mode == "avg":
         total = total / b.maximum(count, 1)
-    elif sampling_ratio <= 0:
+    elif mode == "max" and ratio <= 0:
         total = b.where(count > 0, total, 0.0)
-    return b.transpose(total, [0, 3, 1, 2]).cast(x.dtype)
+    return b.transpose(total, [0, 3, 1, 2])
 
 
 @lowering("MaxRoiPool", action="computed by a Loop over tiles of the largest bin")
 def max_roi_pool(b: Builder, x: Value, rois: Value, *, pooled_shape: list[int], spatial_scale: float) -> Value:
     """MaxRoiPool(x)[r, c, i, j] = the maximum of x over the whole pixels of bin (i, j), or 0 if it has none"""
     rois = rois.cast(types.FLOAT)
-    pixels = _Pixels(b, x, b.gather(rois, 0, 1), _NEUTRAL["max"])
+    pixels = Pixels(b, [x], b.gather(rois, 0, 1), _NEUTRAL["max"])
     corners = _round_half_away(b, b.slice(rois, 1, 5, 1) * float(spatial_scale))
     left, top, right, bottom = (b.slice(corners, n, n + 1, 1) for n in range(4))
 
@@ -202,9 +227,9 @@ def max_roi_pool(b: Builder, x: Value, rois: Value, *, pooled_shape: list[int], 
         return b.maximum(total, pixels.at(y + i, x0 + j, _both(b, heights > i, widths > j)))
 
     start = b.full([b.dim(rois, 0), *pooled_shape, pixels.channels], float(np.finfo(np.float32).min), types.FLOAT)
-    largest = _over_bins(b, heights, widths, TILE, start, add)
-    pooled = b.where(b.unsqueeze(_both(b, heights > 0, widths > 0), 3), largest, 0.0)
-    return b.transpose(pooled, [0, 3, 1, 2]).cast(x.dtype)
+    largest = over_bins(b, heights, widths, TILE, start, add)
+    y = b.where(b.unsqueeze(_both(b, heights > 0, widths > 0), 3), largest, 0.0)
+    return b.transpose(y, [0, 3, 1, 2]).cast(x.dtype)
 
 
 def _round_half_away(b: Builder, x: Value) -> Value:

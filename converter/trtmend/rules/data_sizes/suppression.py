@@ -16,7 +16,7 @@ from trtmend.rewriting.lowering import lowering
 from trtmend.rewriting.rule import Outcome, Site, rule
 from trtmend.rules.data_sizes.compaction import coordinates, packed_positions, true_positions
 from trtmend.rules.data_sizes.fence import count_true, require_top_level
-from trtmend.rules.data_sizes.tiles import DEAD, Plan, picks_by_tiles
+from trtmend.rules.data_sizes.tiles import DEAD, Plan, overlap_of, picks_by_tiles
 from trtmend.rules.operators.sorting import rising_order
 from trtmend.targets.operators import NON_ZERO
 
@@ -70,7 +70,7 @@ def suppress_in_a_loop(
 ) -> Value:
     """NMS = while boxes are left: of the best of them, keep those that no kept box before them overlaps too much"""
     require_top_level(site)
-    return _as_rows(site, _picks(site, boxes, scores, limit, overlap, threshold))
+    return as_rows(site, _picks(site, boxes, scores, limit, overlap, threshold))
 
 
 def padded_picks(site: Site, boxes: Value, scores: Value, options: list[Value]) -> tuple[Value, Value]:
@@ -89,13 +89,12 @@ def _picks(site: Site, boxes: Value, scores: Value, *options: Value | None) -> V
     most = min(_rows_read(b, site.node.outputs[0]), math.inf if limit.constant is None else int(limit.constant))
     slots = b.constant(max(int(most), 1)) if most < min(candidates, MAX_FIXED_SLOTS) else b.maximum(b.dim(scores, 2), 1)
     plan = Plan.of(images * classes, candidates, most)
-    overlap = b.constant(0.0) if overlap is None else b.scalar(overlap)
-    return picks_by_tiles(
-        b, _edges(b, boxes, bool(center_point_box)), _live_scores(b, scores, threshold), overlap, limit, slots, plan
-    )
+    allowed = b.constant(0.0) if overlap is None else b.scalar(overlap)
+    edges, live = _edges(b, boxes, bool(center_point_box)), _live_scores(b, scores, threshold)
+    return picks_by_tiles(b, edges, live, lambda one, other: overlap_of(b, one, other) > allowed, limit, slots, plan)
 
 
-def _as_rows(site: Site, picks: Value) -> Value:
+def as_rows(site: Site, picks: Value) -> Value:
     b = site.b
     flat = b.reshape(picks, [b.product(b.dims(picks))])
     if picks.shape[:2] == (1, 1) and not site.context.backend.has(NON_ZERO):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from trtmend.model import types
@@ -14,6 +15,7 @@ TILES = (1024, 512, 256, 128, 64, 32)
 MAX_PAIRS_IN_TILES = 1 << 22
 MAX_PAIRS_WITH_ALL = 1 << 25  # past this, a tile meets the picks so far, and not all the boxes that are left
 STEPS = 7  # odd; each follows every chain of overlaps one box further
+Meets = Callable[[list[Value], list[Value]], Value]  # from what describes two boxes, whether one suppresses the other
 
 
 @dataclass(frozen=True)
@@ -29,12 +31,25 @@ class Plan:
         return cls(tile, groups * tile * boxes <= MAX_PAIRS_WITH_ALL or 2 * slots > boxes)
 
 
+def upright(corners: Sequence[Value]) -> list[Value]:
+    """From the low corner and the high one: the two high edges, the two low ones negated, and the area."""
+    left, top, right, bottom = corners
+    return [right, bottom, -left, -top, abs((right - left) * (bottom - top))]
+
+
+def overlap_of(b: Builder, first: list[Value], second: list[Value]) -> Value:
+    """The intersection over the union of `upright` boxes."""
+    right, bottom, left, top = (b.op("Min", x, y) for x, y in zip(first[:4], second[:4], strict=True))
+    both = b.op("Relu", right + left) * b.op("Relu", bottom + top)
+    return both / (first[4] + second[4] - both)
+
+
 def picks_by_tiles(
-    b: Builder, edges: list[Value], scores: Value, overlap: Value, limit: Value, slots: Value, plan: Plan
+    b: Builder, edges: list[Value], scores: Value, meets: Meets, limit: Value, slots: Value, plan: Plan
 ) -> Value:
     """[images, classes, slots]: 1 + the index of each pick, and then zeros.
 
-    `edges` are five of [images, boxes]: the two high edges, the two low ones negated, and the area.
+    `edges`, each of [images, boxes], describe the boxes to `meets`.
     """
     images, classes, given = b.dims(scores)
     length = given if isinstance(scores.shape[2], int) and scores.shape[2] >= plan.tile else given + plan.tile
@@ -48,10 +63,7 @@ def picks_by_tiles(
 
     def overlaps(first: list[Value], second: list[Value]) -> Value:
         """A row for each of the first, and a column for each of the second."""
-        pairs = [(b.unsqueeze(x, 3), b.unsqueeze(y, 2)) for x, y in zip(first, second, strict=True)]
-        top, right, bottom, left = (b.op("Min", x, y) for x, y in pairs[:4])
-        both = b.op("Relu", top + bottom) * b.op("Relu", right + left)
-        return both / (pairs[4][0] + pairs[4][1] - both) > overlap
+        return meets([b.unsqueeze(x, 3) for x in first], [b.unsqueeze(y, 2) for y in second])
 
     def is_hit(hits: Value, is_active: Value) -> Value:
         """For each row, whether an active column hits it."""
@@ -81,8 +93,8 @@ def picks_by_tiles(
         live = b.op("ScatterElements", live, places, b.where(may_stay & ~is_front, best, DEAD), axis=2)
         if plan.is_eager:
             is_other = ~b.equal(column(b, b.arange(length)), b.unsqueeze(places, 2))
-            meets = overlaps([b.unsqueeze(edge, 1) for edge in edges], tile) & is_other
-            live = b.where(is_hit(meets, must_stay), DEAD, live)
+            is_met = overlaps([b.unsqueeze(edge, 1) for edge in edges], tile) & is_other
+            live = b.where(is_hit(is_met, must_stay), DEAD, live)
         goes_on = b.op("ReduceMax", b.where(count < room, live, DEAD), keepdims=0) > DEAD
         return [goes_on, live, picks, count]
 

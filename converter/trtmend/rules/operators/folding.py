@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import onnx
 from onnx import helper
 
-from trtmend.analysis.traits import Trait, has
+from trtmend.analysis.quantised import BITS, is_fixed, values_of
+from trtmend.analysis.traits import Trait, has, kinds_with
 from trtmend.legality.operators import UNSUPPORTED_FORM
 from trtmend.legality.problem import MISSING_OPERATOR
-from trtmend.legality.tensors import DOUBLE
+from trtmend.legality.quantised import QUANTISED_OPERAND
+from trtmend.legality.tensors import DOUBLE, NARROW_TYPE
 from trtmend.model import types
 from trtmend.model.graph import Node
 from trtmend.rewriting.emitter import MAX_FOLDED_ELEMENTS
@@ -37,20 +40,35 @@ def fold_constant_node(site: Site) -> Replacement:
     allowed = max(MAX_FOLDED_ELEMENTS, sum(math.prod(tensor.static_shape or ()) for tensor in inputs))
     if any(math.prod(size for size in tensor.shape or () if isinstance(size, int)) > allowed for tensor in outputs):
         raise Declined(f"its result would be a constant of more than {allowed:,} elements")
-    results = zip(outputs, _computed(node), strict=True)
+    runners = [_on_reference] if node.op in _INEXACT_ON_ONNXRUNTIME else [_on_onnxruntime, _on_reference]
+    results = zip(outputs, _computed(node, runners), strict=True)
     return Replacement({tensor: site.b.constant(result, tensor.dtype) for tensor, result in results})
 
 
-def _computed(node: Node) -> list[np.ndarray]:
+@rule(*kinds_with(Trait.MOVES), fixes=[QUANTISED_OPERAND, NARROW_TYPE], action="done once to the stored weights")
+def move_stored_weights(site: Site) -> Replacement:
+    """op(quantised weights, constants) = other weights of the same type, for an op that only moves elements"""
+    node = site.node
+    inputs, dtype = [tensor for tensor in node.inputs if tensor.name], node.outputs[0].dtype
+    if not all(map(is_fixed, inputs)) or (dtype in types.PLAIN and BITS.get(dtype) != 8):
+        raise Declined("it does not read stored weights alone")
+    count = sum(math.prod(tensor.static_shape or ()) for tensor in inputs)
+    if any(tensor.static_shape is None or math.prod(tensor.static_shape) > count for tensor in node.outputs):
+        raise Declined("its result is larger than the weights")
+    results = zip(node.outputs, _computed(node, [_on_reference]), strict=True)
+    return Replacement({tensor: site.b.constant(result, dtype) for tensor, result in results})
+
+
+def _computed(node: Node, runners: Sequence[Callable[..., list[np.ndarray]]]) -> list[np.ndarray]:
     proto = node_proto(node)
-    feed = {name: tensor.constant for name, tensor in zip(proto.input, node.inputs, strict=True) if name}
+    feed = {name: values_of(tensor) for name, tensor in zip(proto.input, node.inputs, strict=True) if name}
     inputs, outputs = (
         [helper.make_tensor_value_info(name, t.dtype, None) for name, t in zip(names, tensors, strict=True) if name]
         for names, tensors in ((proto.input, node.inputs), (proto.output, node.outputs))
     )
     imports = [helper.make_opsetid("", node.opset)]
     model = helper.make_model_gen_version(helper.make_graph([proto], node.op, inputs, outputs), opset_imports=imports)
-    for run in (_on_reference,) if node.op in _INEXACT_ON_ONNXRUNTIME else (_on_onnxruntime, _on_reference):
+    for run in runners:
         try:
             return run(model, feed)
         except Exception:  # the errors of these two share no other base class

@@ -142,10 +142,6 @@ def move_quantised(site: Site) -> Outcome:
         raise Declined("its integers stand for no scaled floats")
     if node.op == "Cast":
         return (centred(data[0]) + centre(dtype)).cast(types.INT32).cast(node.outputs[0].dtype)
-    if all(x.constant is not None for x in operands):
-        results = b.ops(node.op, len(node.outputs), *operands, **node.attrs)
-        if all(result.constant is not None for result in results):
-            return results
     if node.op == "Trilu" and centre(dtype):
         raise Declined("it fills with 0, which is not the middle of its type")
     operands = [centred(x) if x.dtype == dtype else x for x in operands]

@@ -13,6 +13,7 @@ from trtmend.analysis.interface import fed_inputs, find_input
 from trtmend.analysis.profiles import Profile
 from trtmend.analysis.ranges import value_at
 from trtmend.analysis.relations import cache_lengths
+from trtmend.analysis.traits import Trait, has
 from trtmend.errors import UsageError
 from trtmend.model import types
 from trtmend.model.dims import Dim
@@ -70,7 +71,7 @@ class FeedMaker:
         can_override = len(defaults) <= _MAX_DEFAULTS and subject.cover.template.proto.ir_version > 3
         self._defaults = {t.name: t for t in defaults if can_override and t.dtype in types.PLAIN}
         self._timestamps = roles.timestamp_inputs(graph)
-        self._suppresses = any(node.kind == "NonMaxSuppression" for node in graph.walk())
+        self._suppresses = any(has(node, Trait.SUPPRESSES) for node in graph.walk())
         self._exact: dict[str, Dim] = {}
         for operand, fitting in cache_lengths(graph):
             for source in operand.sources:  # the length itself, or a mask whose sum it is

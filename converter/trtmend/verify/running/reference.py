@@ -11,10 +11,11 @@ from onnx import helper
 from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
 
-from trtmend.model import types
+from trtmend.model import storage, toolkits, types
 from trtmend.model.importer import opset_of
 from trtmend.verify.running.interpolation import interpolated
 from trtmend.verify.running.plain import plain_session
+from trtmend.verify.running.toolkits import computed
 
 
 def evaluator(model: onnx.ModelProto, trust_onnxruntime: bool = True) -> ReferenceEvaluator:
@@ -38,7 +39,14 @@ def evaluator(model: onnx.ModelProto, trust_onnxruntime: bool = True) -> Referen
         def _run(self, x: np.ndarray, low: float, high: float, dtype: int | None, **_: Any) -> tuple[np.ndarray]:
             return (rng.uniform(low, high, x.shape).astype(types.to_numpy(dtype) if dtype else x.dtype),)
 
-    return ReferenceEvaluator(model, new_ops=[Resize, RandomUniformLike])
+    plugins = {(n.domain, n.op_type) for n in storage.nodes_in(model) if toolkits.is_known(n.domain, n.op_type)}
+    plugin_ops = [type(op, (_Plugin,), {"op_domain": domain}) for domain, op in plugins]
+    return ReferenceEvaluator(model, new_ops=[Resize, RandomUniformLike, *plugin_ops])
+
+
+class _Plugin(OpRun):
+    def _run(self, *inputs: Any, **_: Any) -> tuple[np.ndarray, ...]:
+        return tuple(computed(self.onnx_node, list(inputs)))
 
 
 def _nearest(attributes: dict[str, Any], opset: int, x: np.ndarray, operands: tuple[Any, ...]) -> np.ndarray:

@@ -8,7 +8,7 @@ import threading
 from typing import Any
 
 from trtmend.engine import child
-from trtmend.model import storage, types
+from trtmend.model import storage, toolkits, types
 from trtmend.model.files import Model
 from trtmend.model.scratch import Scratch
 from trtmend.model.types import Feed
@@ -88,6 +88,7 @@ class Runner:
                 size=size,
                 threads=next((count for op, count in _THREADS.items() if op in operators), 0),
                 packs="MatMulNBits" in operators,
+                has_plugins=any(toolkits.is_known(n.domain, n.op_type) for n in storage.nodes_in(model.proto)),
                 unsuited=unsuited,
                 is_lenient=lenient,
                 is_trusted=trusted,

@@ -15,7 +15,7 @@ from trtmend.engine.serving import reuse_freed_memory
 from trtmend.verify.running.failures import CannotLoad, RunFailed
 from trtmend.verify.running.plain import plain_session
 from trtmend.verify.running.quiet import quiet
-from trtmend.verify.running.requests import ONNX_REFERENCE, ONNX_RUNTIME, Loadable
+from trtmend.verify.running.requests import ONNX_REFERENCE, ONNX_RUNTIME, PIECEWISE, Loadable
 
 MOST_HELD_BYTES = 512 << 20  # of weights, beyond which only one model is held at a time
 _LACKS_KERNEL = re.compile(
@@ -31,6 +31,9 @@ class _Held:
     def __init__(self, model: Loadable) -> None:
         self.model, self.name = model, ONNX_RUNTIME
         self._evaluator: Any = None
+        if model.has_plugins:
+            self._cut_at_plugins()
+            return
         try:
             if model.unsuited:
                 raise TypeError(model.unsuited)
@@ -39,6 +42,14 @@ class _Held:
             if not model.is_lenient and not _LACKS_KERNEL.search(str(error)):
                 raise CannotLoad(str(RunFailed(str(error)))) from error
             self._fall_back(error)
+
+    def _cut_at_plugins(self) -> None:
+        from trtmend.model import files  # ONNX is slow to import
+        from trtmend.model.importer import inline_functions
+        from trtmend.verify.running.pieces import Piecewise
+
+        proto = inline_functions(files.load(self.model.path)).with_weights()
+        self._evaluator, self.name = Piecewise(proto, self.model.threads, self.model.is_trusted), PIECEWISE
 
     def _fall_back(self, refusal: Exception) -> None:
         from trtmend.model import files  # ONNX is slow to import
@@ -54,7 +65,7 @@ class _Held:
         try:
             outputs = self._outputs(feed)
         except Exception as error:
-            if self.name == ONNX_REFERENCE or not _LACKS_KERNEL.search(str(error)):
+            if self._evaluator or not _LACKS_KERNEL.search(str(error)):
                 raise RunFailed(str(error)) from error
             try:
                 self._fall_back(error)

@@ -1,0 +1,1 @@
+"""Standard forms for the plugin nodes of mmdeploy, mmcv and NVIDIA."""
