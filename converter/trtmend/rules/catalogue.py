@@ -23,7 +23,7 @@ from trtmend.rules.data_sizes import (
 )
 from trtmend.rules.doubles import rounded, tables, whole
 from trtmend.rules.doubles import sizes as double_sizes
-from trtmend.rules.loops import bags, collecting, trips, unrolling
+from trtmend.rules.loops import bags, collecting, placeholders, trips, unrolling
 from trtmend.rules.loops import windows as loop_windows
 from trtmend.rules.misread import arithmetic
 from trtmend.rules.misread import plugins as misread_plugins
@@ -252,6 +252,8 @@ RULES: tuple[Rule, ...] = (
     expand.name_sliced_axes,
     expand.name_squeezed_axes,
     # Loop: find its trip count, then keep it a Loop if it only appends, and unroll it if not.
+    placeholders.carry_as_scalars,
+    placeholders.size_placeholders,
     trips.count_trips,
     bags.reduce_bags_at_once,
     loop_windows.fix_lengths_by_rehearsal,
