@@ -150,7 +150,27 @@ def _convolved(node: Node, image: Shape, kernel: Shape) -> list[Dim]:
     ]
 
 
+def _causal_conv(node: Node) -> Described:
+    x, taps = shape_of(node, 0, 3, 4, 5), shape_of(node, 1, 3, 4, 5)[-1]
+    return typed(node, x, (*x[:-1], (taps - 1) * node.attrs.get("dilation", 1)))
+
+
+def _linear_attention(node: Node) -> Described:
+    (batch, tokens, hidden), readers, heads = (
+        shape_of(node, 0, 3),
+        _heads(node, "q_num_heads"),
+        _heads(node, "kv_num_heads"),
+    )
+    width, state = dims.floordiv(shape_of(node, 2, 3)[2], heads), node.input(3) or node.inputs[0]
+    present = (state.dtype, (batch, heads, dims.floordiv(hidden, readers), width))
+    return [*typed(node, (batch, tokens, width * max(readers, heads))), present]
+
+
 _MICROSOFT: dict[str, Results] = {
+    **dict.fromkeys(("GatedAdd", "GatedRMSNorm", "BranchwiseRMSNorm", "ScaledSiLU", "LinearAttentionGate"), like_input),
+    **dict.fromkeys(("MRotaryEmbedding", "MoE", "QMoE", "Inverse", "Trilu"), like_input),
+    "CausalConvWithState": _causal_conv,
+    "LinearAttention": _linear_attention,
     **dict.fromkeys(("Gelu", "BiasGelu", "FastGelu", "QuickGelu", "RotaryEmbedding"), like_input),
     **dict.fromkeys(("GroupNorm", "SkipGroupNorm", "BiasAdd"), like_input),
     **dict.fromkeys(("SkipLayerNormalization", "SkipSimplifiedLayerNormalization"), _skip_normalisation),
@@ -167,4 +187,5 @@ RESULTS: dict[str, Results] = {
     **{f"com.microsoft::{op}": results for op, results in _MICROSOFT.items()},
     # ONNX Runtime has these in the default domain in every opset.
     **dict.fromkeys(("LayerNormalization", "SimplifiedLayerNormalization"), _normalisation),
+    **dict.fromkeys(("Affine", "Scale", "ImageScaler", "ScaledTanh", "ParametricSoftplus"), like_input),
 }

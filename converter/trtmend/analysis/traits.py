@@ -135,6 +135,8 @@ OPERATORS: dict[str, Operator] = {
     **_each("TRT_INT4QuantizeLinear TRT_INT4DequantizeLinear", T.QUANTISES, "*"),
     **_each("EfficientNMS_TRT BatchedNMS_TRT BatchedNMSDynamic_TRT", T.RANKS | T.SUPPRESSES, "*"),
     **_each("TRTBatchedNMS TRTBatchedRotatedNMS NMSRotated", T.RANKS | T.SUPPRESSES, "*"),
+    "com.microsoft::MoE": Operator(T.JUMPS),
+    "com.microsoft::QMoE": Operator(T.JUMPS | T.QUANTISES),
     "*::GatherTopk": Operator(T.EXACT),
 }
 _UNDESCRIBED = Operator()

@@ -17,6 +17,14 @@ _ADVICE = {
     "com.ms.internal.nhwc": _FROM_AN_OPTIMISER,
     "ai.onnx.ml": "Compute it outside the engine, or export the model in tensor operators alone.",
 }
+_SEARCHES = ("BeamSearch", "GreedySearch", "Sampling", "WhisperBeamSearch", "BifurcationDetector", "NGramRepeatBlock")
+_BY_OPERATOR = {
+    **dict.fromkeys(
+        (f"com.microsoft::{op}" for op in _SEARCHES),
+        "It runs the search for a whole text. Convert the decoder alone, and call its engine from your own loop.",
+    ),
+    "com.microsoft::Tokenizer": "It works on strings. Tokenise outside the engine.",
+}
 
 
 def problems(node: Node, context: Context) -> Iterator[Problem]:
@@ -28,7 +36,8 @@ def problems(node: Node, context: Context) -> Iterator[Problem]:
     elif node.domain in _ADVICE and node.attrs.keys().isdisjoint(("plugin_version", "plugin_namespace")):
         # The parser goes by the name alone, and would take it for the standard's operator of that name.
         has_namesake = find_schema(node.op, NEWEST_OPSET) is not None
-        yield Problem(MISSING_OPERATOR, f"TensorRT has no {node.kind}", _ADVICE[node.domain], miscomputes=has_namesake)
+        advice = _BY_OPERATOR.get(node.kind, _ADVICE[node.domain])
+        yield Problem(MISSING_OPERATOR, f"TensorRT has no {node.kind}", advice, miscomputes=has_namesake)
     else:
         action = "passed through; TensorRT needs a plugin or a function for it"
         yield Problem(CUSTOM_OPERATOR, f"{node.full_name} is no standard operator", action, passes_through=True)

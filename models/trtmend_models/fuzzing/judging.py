@@ -30,7 +30,7 @@ from trtmend.verify.running.pieces import Piecewise
 from trtmend_models.cases import Case, Feed
 from trtmend_models.fuzzing.writer import Sample
 from trtmend_models.matching import assert_outputs_match
-from trtmend_models.mending import repaired_for, twin_of
+from trtmend_models.mending import repaired_for, twin_of, with_exact_kernels
 from trtmend_models.stock_build import stock_refusal
 
 SECONDS_TO_RUN = 10
@@ -128,6 +128,9 @@ def _stock_is_right(sample: Sample, reference: Reference, original: Model) -> bo
 
 
 def _as_run(sample: Sample, model: onnx.ModelProto) -> onnx.ModelProto:
+    slides = any(attribute.name == "sliding_window_cache" for node in model.graph.node for attribute in node.attribute)
+    if slides or any(node.op_type == "QMoE" for node in model.graph.node):
+        return with_exact_kernels(model)
     return twin_of(model) if sample.rounds_each_step else model
 
 

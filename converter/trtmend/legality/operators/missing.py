@@ -8,6 +8,7 @@ from trtmend.analysis.schemas import NEWEST_OPSET, find_schema
 from trtmend.analysis.traits import Trait, kinds_with
 from trtmend.legality.problem import MISSING_OPERATOR, Context, Problem
 from trtmend.model.graph import Node
+from trtmend.model.toolkits import LOOKUP
 from trtmend.targets.operators import IN_SOME_PARSERS
 
 JUDGED_ELSEWHERE = kinds_with(Trait.SEQUENCE, Trait.QUANTISES, Trait.DATA_SIZED) | {
@@ -16,9 +17,14 @@ JUDGED_ELSEWHERE = kinds_with(Trait.SEQUENCE, Trait.QUANTISES, Trait.DATA_SIZED)
     "MaxRoiPool",
 }
 
+# Trials of the first opsets, which ONNX Runtime still runs there.
+_WITHDRAWN = ("Affine", "Crop", "DynamicSlice", "ImageScaler", "ParametricSoftplus", "Scale", "ScaledTanh")
+
 
 def problems(node: Node, context: Context) -> Iterator[Problem]:
-    if _is_missing(node, context):
+    if node.op in _WITHDRAWN and node.attrs.keys().isdisjoint(LOOKUP):
+        yield Problem(MISSING_OPERATOR, f"{node.op} was withdrawn from the standard", "Export the model again.")
+    elif _is_missing(node, context):
         advice = "Export without it, or compute it outside the engine."
         yield Problem(MISSING_OPERATOR, f"{_lacking(node, context)} has no {node.op}", advice)
 

@@ -32,7 +32,7 @@ _CODEBOOKS = (
 )  # fmt: skip
 
 
-def _unpacked(data: np.ndarray, bits: int) -> np.ndarray:
+def unpacked(data: np.ndarray, bits: int) -> np.ndarray:
     """The fields of each byte, the lowest first, along the last axis; centred."""
     fields = data[..., None] >> np.arange(0, 8, bits, dtype=np.uint8) & (1 << bits) - 1
     return (fields - np.uint8(1 << (bits - 1))).view(np.int8).reshape(*data.shape[:-1], -1)
@@ -142,7 +142,7 @@ def matmul_n_bits(
         x = b.gather(x, order, -1)
 
     def transposed(source: Value, length: int, rows: np.ndarray | None = None) -> Value:
-        values = _unpacked(array_of(source).reshape(N, -1), bits)[:, :length].T
+        values = unpacked(array_of(source).reshape(N, -1), bits)[:, :length].T
         return packed(b, values if rows is None else values[rows], bits)
 
     form: Hashable = ("matrix", K, N, bits, None if groups is None else groups.tensor)
@@ -205,7 +205,7 @@ def matmul_bnb4(
     _check_size(data, (K * N + 1) // 2, "weights")
 
     def in_blocks() -> Value:
-        codes = _unpacked(array_of(data).reshape(-1, 1), 4)[:, ::-1].ravel()[: K * N]
+        codes = unpacked(array_of(data).reshape(-1, 1), 4)[:, ::-1].ravel()[: K * N]
         return packed(b, np.pad(codes, (0, -codes.size % block_size)).reshape(-1, block_size), 4)
 
     codes = (to_float(shared(data, ("codes", block_size), in_blocks)) + 8).cast(types.INT32)
@@ -254,4 +254,4 @@ def _gathered(steps: Value, grid: Grid, indices: Value, axis: int) -> Value:
 
 
 def _as_fields(data: Value, bits: int, length: int | None) -> Value:
-    return shared(data, ("fields", bits), lambda: packed(data.b, _unpacked(array_of(data), bits)[..., :length], bits))
+    return shared(data, ("fields", bits), lambda: packed(data.b, unpacked(array_of(data), bits)[..., :length], bits))

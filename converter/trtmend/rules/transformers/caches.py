@@ -40,3 +40,23 @@ def _pick_rows(b: Builder, x: Value, rows: Value, axis: int) -> Value:
     firsts = b.reshape(b.arange(blocks) * sizes[axis], [*sizes[:axis], 1])
     flat = b.reshape(x, [blocks * sizes[axis], *sizes[axis + 1 :]])
     return b.gather(flat, firsts + b.unsqueeze(rows, *range(1, axis)))
+
+
+def rows_held(b: Builder, positions: Value, capacity: Value, window: int) -> Value:
+    """How many of so many positions a sliding cache has. When it is full, it drops all that the next cannot see."""
+    step = capacity - window + 1
+    return positions - (b.maximum(positions - capacity, 0) + step - 1) / step * step
+
+
+def slid(b: Builder, joined: Value, first: Value, count: Value, capacity: Value) -> Value:
+    """`count` rows of each sample from `first` on, then zeros. Both are (batch, 1)."""
+    slots = b.arange(capacity)
+    return _pick_rows(b, b.pad(joined, 2, 0, 1), b.where(slots < count, slots + first, b.dim(joined, 2)), 2)
+
+
+def overwritten(b: Builder, cache: Value, new: Value, start: Value) -> Value:
+    """With the new tokens from this place on, in every sample."""
+    capacity = b.dim(cache, 2)
+    offsets = b.arange(capacity) - start
+    is_new = (offsets > -1) & (offsets < b.dim(new, 2))
+    return b.gather(b.concat([cache, new], 2), b.where(is_new, offsets + capacity, b.arange(capacity)), 2)

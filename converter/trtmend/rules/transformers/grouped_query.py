@@ -12,7 +12,7 @@ from trtmend.rewriting.exits import Declined
 from trtmend.rewriting.lowering import lowering
 from trtmend.rewriting.rule import Site
 from trtmend.rules.transformers.attending import Scoring, any_in_row, attend, hidden_unless, positions_of
-from trtmend.rules.transformers.caches import append_at
+from trtmend.rules.transformers.caches import append_at, rows_held, slid
 from trtmend.rules.transformers.heads import cut, for_each_sample, join_heads, split_heads
 from trtmend.rules.transformers.rotary import rotate
 
@@ -52,8 +52,10 @@ def group_query_attention(
     """GroupQueryAttention(q, k, v) = causal attention over the cache, with k and v written after each sample's past"""
     if last_positions is None or total_length is None:
         raise Declined("it lacks seqlens_k or total_sequence_length")
-    if sliding_window_cache or (k_quant_type, v_quant_type) != ("NONE", "NONE"):
-        raise Declined("no form is known for a cache that slides or is quantised")
+    if (k_quant_type, v_quant_type) != ("NONE", "NONE"):
+        raise Declined("no form is known for a quantised cache")
+    if sliding_window_cache and (attention_bias is not None or local_window_size < 1):
+        raise Declined("no form is known for a sliding cache with a bias or without a window")
     if key is None or value is None:
         packed = split_heads(b, query, num_heads + 2 * kv_num_heads)
         query, key, value = cut(b, packed, [num_heads, kv_num_heads, kv_num_heads], 1)
@@ -77,8 +79,15 @@ def group_query_attention(
         query = rotate(b, query, cos, sin, bool(rotary_interleaved))
         if key.shape[2] != 0:  # a layer that reads another's cache brings no keys
             key = rotate(b, key, cos, sin, bool(rotary_interleaved))
-    presents = [key, value]
-    if past_key is not None and past_value is not None:
+    presents, dropped = [key, value], None
+    if past_key is not None and past_value is not None and sliding_window_cache:
+        capacity, ends = b.dim(past_key, 2), b.along("Squeeze", counts, [2, 3])
+        before = b.where(is_first, 0, ends - tokens)
+        held, kept = (rows_held(b, count, capacity, local_window_size) for count in (before, ends))
+        key, value = (append_at(b, *pair, held, capacity + tokens) for pair in ((past_key, key), (past_value, value)))
+        presents = [slid(b, x, ends - kept - (before - held), kept, capacity) for x in (key, value)]
+        dropped = for_each_sample(b, before - held)
+    elif past_key is not None and past_value is not None:
         added = b.dim(key, 2)
         starts = b.along("Squeeze", b.where(is_first & (added > 0), 0, counts - added), [2, 3])
         length = b.maximum(total_length, b.dim(past_key, 2))
@@ -89,7 +98,7 @@ def group_query_attention(
 
     if head_sink is None and smooth_softmax == 1:
         head_sink = b.constant([0.0])
-    keys = positions_of(b, key)
+    keys = positions_of(b, key) if dropped is None else positions_of(b, key) + dropped
     ends = b.minimum(positions + 1, counts) if causal else counts
     visible = keys < ends
     # ONNX Runtime has a kernel for plain float32. It slides the window on over a prompt's padding, where the other

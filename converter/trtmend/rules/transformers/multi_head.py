@@ -11,7 +11,8 @@ from trtmend.rewriting.builder import Builder, Value
 from trtmend.rewriting.exits import Declined
 from trtmend.rewriting.lowering import lowering
 from trtmend.rewriting.rule import Site
-from trtmend.rules.transformers.attending import Scoring, attend, positions_of
+from trtmend.rules.transformers.attending import Scoring, attend, hidden_unless, positions_of
+from trtmend.rules.transformers.caches import overwritten
 from trtmend.rules.transformers.heads import cut, fixed_length, for_each_sample, join_heads, split_heads
 from trtmend.rules.transformers.rotary import rotate
 
@@ -69,6 +70,7 @@ def multi_head_attention(
     attention_bias: Value | None = None,
     past_key: Value | None = None,
     past_value: Value | None = None,
+    filled: Value | None = None,
     *,
     site: Site,
     num_heads: int,
@@ -87,14 +89,28 @@ def multi_head_attention(
         if not is_projected:
             key, value = key + offsets[1], value + offsets[2]
     past_length = b.constant(0)
-    if past_key is not None and past_value is not None:
+    is_filled, is_inspected = None, any(tensor.name for tensor in site.node.outputs[3:])
+    if past_key is not None and past_value is not None and filled is not None:  # a buffer with room to spare
+        if is_inspected or (mask is not None and mask.rank > 3):
+            raise Declined("no form is known for the scores or the square mask of a shared cache")
+        past_length = b.scalar(filled).cast(types.INT64)
+        is_filled = positions_of(b, past_key) < past_length + b.dim(key, 2)
+        key, value = overwritten(b, past_key, key, past_length), overwritten(b, past_value, value, past_length)
+        mask, attention_bias = (_as_long_as(b, x, key) for x in (mask, attention_bias))
+    elif past_key is not None and past_value is not None:
         past_length = b.dim(past_key, 2)
         key, value = b.concat([past_key, key], 2), b.concat([past_value, value], 2)
     visible = None if mask is None else _visible(b, mask, query, key, past_length)
     total = _bias(b, query, key, visible, mask_filter_value, past_length if unidirectional else None, attention_bias)
-    scoring = Scoring(scale, bias=total, is_inspected=any(tensor.name for tensor in site.node.outputs[3:]))
+    if is_filled is not None:
+        total = hidden_unless(b, b.unsqueeze(is_filled, 0), query.dtype if total is None else total.dtype, total)
+    scoring = Scoring(scale, bias=total, is_inspected=is_inspected)
     attended = attend(b, query, key, value, scoring, site.context)
     return [join_heads(b, attended.output), key, value, attended.stages[2] if attended.stages else None]
+
+
+def _as_long_as(b: Builder, x: Value | None, key: Value) -> Value | None:
+    return x if x is None or x.rank == 1 else b.gather(x, b.minimum(positions_of(b, key), b.dim(x, -1) - 1), x.rank - 1)
 
 
 def _unpacked(b: Builder, query: Value, key: Value | None, value: Value | None, heads: int) -> list[Value]:

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
+import numpy as np
+
 from trtmend.legality.problem import MISSING_OPERATOR
 from trtmend.legality.transformers import ROTARY_TABLES
 from trtmend.rewriting.builder import Builder, Value
@@ -77,3 +81,33 @@ def _embedded(
         cos, sin = b.gather(cos, positions), b.gather(sin, positions)
     y = rotate(b, by_heads, cos, sin, interleaved)
     return y if x.rank == 4 else join_heads(b, y)
+
+
+@lowering("com.microsoft::MRotaryEmbedding")
+def rotary_embedding_in_sections(
+    b: Builder,
+    x: Value,
+    positions: Value,
+    cos: Value,
+    sin: Value,
+    *,
+    mrope_section: Sequence[int],
+    mrope_layout: int = 0,
+    interleaved: int = 0,
+    num_heads: int = 0,
+    rotary_embedding_dim: int = 0,
+    is_packed_batching: int = 0,
+    scale: float = 1.0,
+) -> Value:
+    """As RotaryEmbedding, where each pair of features turns by one of three positions: time, row or column"""
+    if is_packed_batching:
+        raise Declined("no form is known for packed batches")
+    pairs = np.arange(fixed_length(cos, 1))
+    if mrope_layout:
+        streams = np.where(pairs < 3 * np.array(mrope_section)[pairs % 3], pairs % 3, 0)
+    else:
+        streams = np.repeat(range(3), mrope_section)
+    places = b.gather(b.transpose(positions, [1, 2, 0]), streams, 2) * len(pairs) + pairs
+    cos, sin = (b.gather(b.reshape(table, [-1]), places) * (1 if scale == 1 else scale) for table in (cos, sin))
+    heads = num_heads or (0 if x.rank == 4 else fixed_length(x, 2) // (2 * len(pairs)))
+    return _embedded(b, x, cos, sin, None, bool(interleaved), heads, rotary_embedding_dim)

@@ -104,6 +104,9 @@ def for_onnxruntime(model: Analysed, original: Analysed | None = None) -> tuple[
     if _holds(model, _FOURIER):
         changes.append(_in_double)
         notes.append("The reference computes Fourier transforms in double, since its float32 ones are inexact.")
+    if any(map(_slides, model.graph.walk())):
+        changes.append(_with_spare_rows_cleared)
+        notes.append("The reference clears the spare rows of a sliding cache, which ONNX Runtime leaves unwritten.")
     if not changes and not _holds(model, _QUANTISED):
         return model, notes
     probe = Subject.of(model).analyse()
@@ -124,6 +127,21 @@ def _sorting(b: Builder, node: Node) -> list[Value] | None:
     if not _leaves_order_open(node):
         return None
     return b.like(node, [b.value(tensor) for tensor in node.inputs], sorted=1)
+
+
+def _slides(node: Node) -> bool:
+    return node.kind == "com.microsoft::GroupQueryAttention" and bool(node.attrs.get("sliding_window_cache"))
+
+
+def _with_spare_rows_cleared(b: Builder, node: Node) -> list[Value] | None:
+    if not _slides(node) or len(node.outputs) < 3:
+        return None
+    output, *rest = b.like(node, [b.value(tensor) for tensor in node.inputs])
+    capacity, window = b.dim(rest[0], 2), node.attrs.get("local_window_size", 1)
+    last = b.reshape(b.value(node.inputs[5]), [-1, 1, 1, 1]).cast(types.INT64)
+    last_row = b.where(last < capacity, last, (last - capacity) % (capacity - window + 1) + window - 1)
+    is_spare = b.unsqueeze(b.arange(capacity), 1) > last_row
+    return [output, *(b.where(is_spare, 0.0, cache) for cache in rest[:2]), *rest[2:]]
 
 
 def _in_double(b: Builder, node: Node) -> list[Value] | None:
