@@ -16,6 +16,7 @@ from trtmend.analysis import microsoft, quantised, shapes, toolkits, values
 from trtmend.analysis.conditionals import join_branches
 from trtmend.analysis.data_sizes import DataSizes
 from trtmend.analysis.ranges import Ranges
+from trtmend.analysis.scale_types import implied_casts
 from trtmend.analysis.schemas import find_schema, signature_of
 from trtmend.analysis.shapes import InvalidNode, Shape
 from trtmend.analysis.traits import Trait, has
@@ -88,6 +89,9 @@ class Inference:
                 self.graph(body)
             return None
         self._check_signature(node)
+        if node.op == "QuantizeLinear" and implied_casts(node):  # ONNX would give up on it
+            [(node.outputs[0].dtype, node.outputs[0].shape)] = quantised.quantize(node)
+            return None
         found = None if any(tensor.is_sequence for tensor in node.inputs) else shapes.output_shapes(node, self.ranges)
         if found is None:
             if node.op == "Cast":  # its type is known even where nothing is known of its input
@@ -250,4 +254,5 @@ def _output_type(node: Node, position: int) -> int:
         return node.attrs["to"] if isinstance(node.attrs.get("to"), int) else types.UNKNOWN
     if node.op == "ConstantOfShape":
         return node.attrs["value"].dtype if "value" in node.attrs else types.FLOAT
-    return node.inputs[1 if node.op == "Where" else 0].dtype
+    position = 1 if node.op == "Where" else 0
+    return implied_casts(node).get(position) or node.inputs[position].dtype

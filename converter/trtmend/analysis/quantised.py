@@ -63,9 +63,9 @@ def _windows(shape_of: Callable[[Node, Shape], Shape | None], typed_as: int = 0)
     return results
 
 
-def _quantize(node: Node) -> list[tuple[int, Shape | None]]:
+def quantize(node: Node) -> list[tuple[int, Shape | None]]:
     zero = node.input(2)
-    return [(zero.dtype if zero else types.UINT8, node.inputs[0].shape)]
+    return [(zero.dtype if zero else node.attrs.get("output_dtype") or types.UINT8, node.inputs[0].shape)]
 
 
 def _concat(node: Node) -> list[tuple[int, Shape | None]]:
@@ -103,7 +103,7 @@ def _lstm(node: Node) -> list[tuple[int, Shape | None]]:
 
 
 _RESULTS: dict[str, Results] = {
-    "QuantizeLinear": _quantize,
+    "QuantizeLinear": quantize,
     "DequantizeLinear": _like("Identity", 0, typed_as=1),
     **dict.fromkeys(("QLinearSigmoid", "QLinearLeakyRelu", "QLinearSoftmax"), _like("Identity", 0, typed_as=0)),
     **dict.fromkeys(("QLinearAdd", "QLinearMul"), _like("Add", 0, 3, typed_as=0)),

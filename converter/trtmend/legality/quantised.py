@@ -8,6 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from trtmend.analysis.quantised import SUB_BYTE, is_fixed, values_of
+from trtmend.analysis.scale_types import implied_casts
 from trtmend.analysis.traits import Trait, has, kinds_with
 from trtmend.legality.problem import MISSING_OPERATOR, Code, Context, Problem
 from trtmend.model import types
@@ -17,6 +18,8 @@ from trtmend.targets import Fact, Target, quantised
 
 QUANTISED_FORM = Code("quantised-form")
 QUANTISED_OPERAND = Code("quantised-operand")
+SCALE_TYPE = Code("scale-type")
+MIXED_PRODUCT = Code("mixed-product")
 QUANTISED_IN_BRANCH = Code("quantised-in-branch")
 
 
@@ -28,7 +31,9 @@ _ADVICE = "Convert the float model instead."
 
 
 def problems(node: Node, context: Context) -> Iterator[Problem]:
-    if node.kind in _LINEAR:
+    if implied_casts(node) and (node.opset < 23 or node.op != _LINEAR[0] or node.inputs[0].dtype == types.FLOAT):
+        yield Problem(SCALE_TYPE, "a quantiser's scales have another float type than the tensor", _ADVICE)
+    elif node.kind in _LINEAR:
         dtype = _quantised_type(node)
         cause = (
             _wrong_type(node, dtype, context.backend) or _wrong_zero(node) or _wrong_scale(node, dtype, context.backend)
@@ -45,11 +50,23 @@ def problems(node: Node, context: Context) -> Iterator[Problem]:
     elif node.kind == "If" and dequantisers_of_shared_weights(node):
         cause = "TensorRT cannot share quantised weights between a branch and another part of the model"
         yield Problem(QUANTISED_IN_BRANCH, cause, _ADVICE)
+    elif node.kind in ("MatMul", "Gemm") and [_dequantised_from(x) for x in node.inputs[:2]] == [
+        types.FLOAT8,
+        types.INT4,
+    ]:
+        yield Problem(MIXED_PRODUCT, "TensorRT cannot fuse int4 weights with float8 activations", _ADVICE)
     elif (node.kind in MOVERS or node.kind == "Cast") and not _is_seen_through(node):
         for tensor in filter(_needs_dequantising, node.inputs):
             cause = f"TensorRT lets only DequantizeLinear read this {types.name(tensor.dtype)} tensor"
             yield Problem(QUANTISED_OPERAND, cause, _ADVICE)
             break
+
+
+def _dequantised_from(tensor: Tensor) -> int:
+    source = tensor.producer
+    if source and source.kind == "Transpose":
+        return _dequantised_from(source.inputs[0])
+    return source.inputs[0].dtype if source and source.kind == "DequantizeLinear" else types.UNKNOWN
 
 
 def dequantisers_of_shared_weights(conditional: Node) -> list[Node]:

@@ -104,6 +104,8 @@ RULES: tuple[Rule, ...] = (
     tables.look_up_doubles,
     rounded.round_doubles,
     # Quantised operators, before the narrow types can take their integers.
+    linear.cast_as_implied,
+    linear.dequantise_apart,
     linear.standard_quantiser,
     linear.quantise_symmetrically,
     linear.dequantise_symmetrically,

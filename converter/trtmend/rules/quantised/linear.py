@@ -7,7 +7,16 @@ import math
 import numpy as np
 
 from trtmend.analysis.quantised import BITS, centre, is_fixed
-from trtmend.legality.quantised import MOVERS, QUANTISED_FORM, QUANTISED_OPERAND, has_odd_rows, meets_int8
+from trtmend.analysis.scale_types import implied_casts
+from trtmend.legality.quantised import (
+    MIXED_PRODUCT,
+    MOVERS,
+    QUANTISED_FORM,
+    QUANTISED_OPERAND,
+    SCALE_TYPE,
+    has_odd_rows,
+    meets_int8,
+)
 from trtmend.legality.tensors import NARROW_TYPE
 from trtmend.model import types
 from trtmend.model.graph import Node
@@ -115,6 +124,20 @@ def _with_shifted_bias(b: Builder, node: Node, shift: float) -> Value | None:
         return None
     operands = [*map(b.value, node.inputs[:2]), b.constant(bias.astype(np.float64) + shift, types.FLOAT)]
     return b.like(node, operands, [b.tensor("shifted")])[0]
+
+
+@rule(fixes=[SCALE_TYPE], action="given operands of one type")
+def cast_as_implied(site: Site) -> Outcome:
+    """QuantizeLinear(x, s) divides in float32; op(DequantizeLinear(q, s), y) = op(Cast(…, the type of y), y)"""
+    casts = implied_casts(site.node)
+    return site.b.like(site.node, [x.cast(casts.get(position, x.dtype)) for position, x in enumerate(site.inputs)])
+
+
+@rule("MatMul", "Gemm", fixes=[MIXED_PRODUCT], action="its activations are rounded to float8 apart from the product")
+def dequantise_apart(site: Site) -> Outcome:
+    """DequantizeLinear(q, s) @ w = Max(DequantizeLinear(q, s), -∞) @ w"""
+    x, *others = site.inputs
+    return site.b.like(site.node, [site.b.maximum(x, -math.inf), *others])
 
 
 @lowering("com.microsoft::QuantizeLinear", "com.microsoft::DequantizeLinear", action="made the standard's operator")

@@ -8,6 +8,7 @@ from collections.abc import Collection
 import numpy as np
 
 from trtmend.analysis.analysed import Analysed
+from trtmend.analysis.scale_types import implied_casts
 from trtmend.analysis.traits import Trait, kinds_with
 from trtmend.model import types
 from trtmend.model.graph import Graph, Node
@@ -113,6 +114,9 @@ def for_onnxruntime(model: Analysed, original: Analysed | None = None) -> tuple[
     if any(map(takes_a_shortcut, probe.graph.walk())):
         changes.append(computed_exactly)
         notes.append("The reference computes quantised operators exactly, where ONNX Runtime's kernels would not.")
+    if any(map(implied_casts, probe.graph.walk())):
+        changes.append(_in_one_type)
+        notes.append("The reference casts where a quantiser's scales have another type than the tensor.")
     for change in changes:
         probe.rewire(change)
     return probe if changes else model, notes
@@ -127,6 +131,12 @@ def _sorting(b: Builder, node: Node) -> list[Value] | None:
     if not _leaves_order_open(node):
         return None
     return b.like(node, [b.value(tensor) for tensor in node.inputs], sorted=1)
+
+
+def _in_one_type(b: Builder, node: Node) -> list[Value] | None:
+    if not (casts := implied_casts(node)):
+        return None
+    return b.like(node, [b.value(x).cast(casts.get(position, x.dtype)) for position, x in enumerate(node.inputs)])
 
 
 def _slides(node: Node) -> bool:
