@@ -32,6 +32,7 @@ check-install: .venv/installed-dev
 
 .venv/installed-dev: .venv/installed
 	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(BIN)/pip install --quiet --no-deps tritonclient  # only its schema is read, and it would hold ml_dtypes back
 	touch $@
 
 .venv/installed-gpu: .venv/installed-dev

@@ -38,7 +38,9 @@ def convert(model: Any, output: PathLike | None = None, **options: Any) -> Repor
     """Repair, verify and build. The engine is written to `output`, or else returned as `report.engine`."""
 
     def work(job: Job) -> Iterator[Outcome]:
-        return produce(job, Outputs(_path(job.options.save_onnx), _path(output), builds=True))
+        name = Path(output or (model if isinstance(model, (str, os.PathLike)) else "model")).stem
+        served = Path(job.options.triton, name) if job.options.triton else None
+        return produce(job, Outputs(_path(job.options.save_onnx), _path(output), True, served))
 
     return _run("convert", [model, output], options, work)
 
@@ -87,6 +89,8 @@ def _run(
     returned: tuple[type[TrtmendError], ...] = (),
 ) -> Report:
     def on_the_model(options: Options) -> Iterator[Outcome]:
+        if options.triton and command != "convert":
+            raise UsageError("only convert writes a Triton model repository")
         backend = backends.choose(options.backend)
         with Scratch() as scratch:
             yield from work(Job(Source(files.load(arguments[0]), is_shared=options.verify), options, backend, scratch))

@@ -69,6 +69,7 @@ class Options:
     tf32: bool = False
     budget: str | Mapping[str, int | str] | None = None  # as --budget spells it, or by name
     save_onnx: str | PathLike[str] | None = None
+    triton: str | PathLike[str] | None = None
     save_repro: str | PathLike[str] | None = None
 
     progress: Callable[[str], None] = lambda step: None

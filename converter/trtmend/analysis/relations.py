@@ -25,8 +25,8 @@ def cache_lengths(graph: Graph) -> Iterator[tuple[Tensor, Dim]]:
         if node.kind == "com.microsoft::GroupQueryAttention" and (query := node.inputs[0].shape):
             past = node.input(3)
             total = query[1] + (past.shape[2] if past and past.shape else 0)
-            yield node.inputs[5], total - 1
-            yield node.inputs[6], total
+            if not node.attrs.get("sliding_window_cache"):
+                yield from ((node.inputs[5], total - 1), (node.inputs[6], total))
 
 
 def cache_relations(graph: Graph) -> Relations:
@@ -39,7 +39,9 @@ def derived_sizes(graph: Graph, given: Collection[str]) -> Relations:
     """For dimensions other than the given ones. One that could also be 1, and broadcast, is taken not to be."""
 
     def demanded() -> Iterator[tuple[Dim, Dim]]:
-        yield from ((single_element(operand), fitting) for operand, fitting in cache_lengths(graph))
+        for operand, fitting in cache_lengths(graph):
+            if len(dims.terms(fitting)) == len(dims.symbols(fitting)):  # a cache of a fixed length has room to spare
+                yield single_element(operand), fitting
         for need in (need for node in graph.nodes for need in requirements(node)):
             if need.relation in (EQUAL, BROADCASTS):
                 yield from ((need.length, need.wanted), (need.wanted, need.length))

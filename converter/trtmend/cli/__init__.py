@@ -92,7 +92,7 @@ def rewrite(
     _run(context, [model, output], flags)
 
 
-@_command(*groups.NO_VERIFY, *groups.REQUIRE_GPU, *groups.SAVE_ONNX)
+@_command(*groups.NO_VERIFY, *groups.REQUIRE_GPU, *groups.SAVE_ONNX, *groups.TRITON)
 def convert(
     context: typer.Context,
     model: Model,

@@ -109,6 +109,7 @@ BUILDING = _group(
     ("--budget", Repeated, "LIMITS", "Exit 5 if one run costs more, as launches=200,waits=0,memory=1G."),
     ("--save-repro", Path | None, "F.onnx", "If the build fails, save a small model that fails in the same way."),
 )
+TRITON = _group("Building", ("--triton", Path | None, "FOLDER", "Also write a Triton model repository."))
 SAVE_ONNX = _group("Building", ("--save-onnx", Path | None, "F.onnx", "Also write the rewritten model."))
 REPORTS = _group(
     "Reports",
@@ -122,7 +123,7 @@ REPORTS = _group(
 _AS_GIVEN = (
     "split_on", "plugins", "inputs", "seed", "save_failing", "require_gpu", "backend", "optimization_level",
     "timing_cache", "tf32", "save_repro", "save_onnx", "network", "save_inputs", "save_outputs", "narrow_doubles",
-    "pad_outputs",
+    "pad_outputs", "triton",
 )  # fmt: skip
 
 

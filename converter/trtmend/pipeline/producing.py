@@ -10,6 +10,7 @@ from pathlib import Path
 
 from trtmend.errors import UsageError
 from trtmend.model.publishing import check_writable, data_path, publishing
+from trtmend.pipeline import triton
 from trtmend.pipeline.job import Job
 from trtmend.pipeline.outcome import Outcome, last_of
 from trtmend.pipeline.stages import run_stages
@@ -21,6 +22,7 @@ class Outputs:
     onnx: Path | None = None
     engine: Path | None = None
     builds: bool = False  # an engine is needed, even if it is not written
+    served: Path | None = None  # the model's folder in a Triton repository
 
     @property
     def paths(self) -> list[Path]:
@@ -51,13 +53,25 @@ def produce(job: Job, outputs: Outputs) -> Iterator[Outcome]:
                 written.append(data_path(variant.path(outputs.onnx)))
         if split and staged.paths:
             split.write_manifest(staged.paths[-1])
+        if outputs.served:
+            written += _serve(outputs.served, staged, variants, [part for _, part in parts])
     yield replace(outcome, files=list(map(str, written)))
+
+
+def _serve(folder: Path, staged: Outputs, variants: list[Variant], parts: list[Outcome]) -> list[Path]:
+    configs = [triton.config_of(part.draft) for part in parts if part.draft]
+    folders = [variant.path(folder.with_name(f"{folder.name}.plan")).with_suffix("") for variant in variants]
+    for variant, part, own, config in zip(variants, parts, folders, configs, strict=True):
+        triton.write_model(own, variant.path(staged.engine) if staged.engine else part.engine or b"", config)
+    return [file for own in folders for file in triton.files_of(own)]
 
 
 def _check_paths(job: Job, outputs: Outputs, written: list[Path]) -> None:
     options = job.options
     if outputs.onnx and outputs.engine and outputs.onnx.resolve() == outputs.engine.resolve():
         raise UsageError("--save-onnx and the output are one file")
+    if outputs.served:
+        triton.check_repository(outputs.served)
     side_files = [
         Path(path)
         for path in (
@@ -79,7 +93,9 @@ def _produce_one(job: Job, variant: Variant, staged: Outputs) -> Outcome:
     outcome = last_of(run_stages(replace(job, options=options, engine=engine)))
     if outcome.error or not outcome.draft:
         return outcome
-    if staged.onnx:
+    if options.triton:
+        outcome = replace(outcome, draft=outcome.draft.noting(*triton.notes_on(outcome.draft)))
+    if staged.onnx and outcome.draft:
         outcome.draft.model.write(variant.path(staged.onnx))
     if engine and staged.engine:
         shutil.move(engine, variant.path(staged.engine))

@@ -59,6 +59,10 @@ class Target:
         fact = operators.IN_SOME_PARSERS.get(op)
         return self.has(fact) if fact else op in operators.IN_EVERY_PARSER
 
+    @property
+    def is_served_by_triton(self) -> bool:
+        return self.product is TENSORRT
+
     def bundles(self, plugin: str) -> bool:
         return self.product is TENSORRT and plugin in BUNDLED and BUNDLED[plugin].covers(self.version)
 

@@ -108,7 +108,7 @@ class _Search:
         for place in range(len(_LENGTHS)):
             sizes = {symbol: kind.usual[min(place, len(kind.usual) - 1)] for symbol, kind in self._kinds.items()}
             mended = sizer.mended(self._completed(sizes, "opt"))[0]
-            tries.append({symbol: mended[symbol] for symbol in sizes})
+            tries.append({s: size if s in sizer.relations else mended[s] for s, size in sizes.items()})
             if self._runs(tries[-1], "opt"):
                 return tries[-1]
         for relations in sizer.guesses():
@@ -131,7 +131,11 @@ class _Search:
             else:
                 choices = [n for n in (*kind.most, size * 2) if n > size]
             tries = (sizes | dict.fromkeys(symbols, choice) for choice in dict.fromkeys(choices))
-            sizes = next((each for each in tries if self._runs(each, point)), sizes)
+            moved = next((each for each in tries if self._runs(each, point)), None)
+            if moved is None and kind is CACHE and point == "min":  # a sliding cache is never empty, but the others are
+                for symbol in symbols:
+                    sizes |= {symbol: 0} if len(symbols) > 1 and self._runs(sizes | {symbol: 0}, point) else {}
+            sizes = moved or sizes
         return sizes
 
     def _completed(self, sizes: Sizes, point: str) -> Sizes:
