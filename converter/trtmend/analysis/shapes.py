@@ -343,8 +343,15 @@ def _gemm(node: Node, left: Shape) -> list[Shape] | None:
 
 def _range(node: Node) -> list[Shape] | None:
     start, limit, step = (elements_of(tensor) for tensor in node.inputs)
-    if not (start and limit and step and isinstance(step[0], int) and step[0]):
+    if not (start and limit and step) or step[0] == 0:
         return None
+    if not isinstance(step[0], int):  # a step of 0 is an error
+        is_length = dims.bounds(step[0])[0] >= 0 and not dims.depends_on(step[0], "value")
+        return (
+            [(_as_size(dims.floordiv(dims.maximum(limit[0] - start[0], 0) + step[0] - 1, step[0])),)]
+            if is_length
+            else None
+        )
     span = limit[0] - start[0] if step[0] > 0 else start[0] - limit[0]
     return [(_as_size(dims.ceildiv(dims.maximum(span, 0), abs(step[0]))),)]
 

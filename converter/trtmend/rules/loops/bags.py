@@ -9,17 +9,19 @@ from trtmend.analysis.loops import can_stop, counter_start, has_limit, window_of
 from trtmend.analysis.traits import ELEMENTWISE, Trait, has
 from trtmend.analysis.values import integers, single_element
 from trtmend.model import types
-from trtmend.model.graph import Node, Tensor
+from trtmend.model.graph import Node, Tensor, walk
 from trtmend.rewriting.builder import Value
 from trtmend.rewriting.exits import Declined
 from trtmend.rewriting.rule import Outcome, Replacement, Site, rule
 from trtmend.rules.loops.mapping import Mapping
+from trtmend.rules.loops.sifting import Sifting, sifting_of
 from trtmend.rules.operators.common import column
-from trtmend.rules.operators.runs import REDUCTIONS
+from trtmend.rules.operators.runs import REDUCTIONS, Reduction
 from trtmend.rules.operators.sorting import MAX_LENGTH
 from trtmend.rules.operators.stretches import reduced_stretches
 
 _REDUCTIONS = {"ReduceSum": "add", "ReduceMean": "add", "ReduceMax": "max", "ReduceMin": "min"}
+_CANNOT_FAIL = {*ELEMENTWISE, *_REDUCTIONS, "Constant", "Shape", "Slice", "CastLike", "If"}
 
 
 @rule("Loop", action="all its bags are reduced at once", reason="it takes a trip for each bag of rows", early=True)
@@ -28,7 +30,7 @@ def reduce_bags_at_once(site: Site) -> Outcome:
     b, node = site.b, site.node
     body = node.bodies["body"]
     ops = {inner.kind for inner in body.walk()}
-    if "Slice" not in ops or ops.isdisjoint(_REDUCTIONS) or not has_limit(node) or can_stop(body):
+    if ops.isdisjoint(("Slice", "Loop")) or ops.isdisjoint(_REDUCTIONS) or not has_limit(node) or can_stop(body):
         raise Declined("it does not reduce slices for a known number of trips")
     if node.input(1) and single_element(node.input(1)) != 1:
         raise Declined("it may not start")
@@ -82,6 +84,7 @@ class _Stretches:
     starts: Value
     ends: Value
     bounds: tuple[Tensor, ...]  # the operands that gave them
+    passes: Value | None = None  # which rows count at all
 
 
 class _Bags(Mapping):
@@ -94,9 +97,11 @@ class _Bags(Mapping):
 
     def _follow(self, node: Node) -> None:
         result = node.outputs[0]
-        if has(node, Trait.RANDOM, Trait.SEQUENCE) or node.kind in ("Loop", "Scan"):
+        if has(node, Trait.RANDOM, Trait.SEQUENCE) or node.kind == "Scan":
             raise Declined(f"{node.op} has no form for all trips at once")
-        if node.kind == "If":
+        if node.kind == "Loop":
+            self._sift(sifting_of(node))
+        elif node.kind == "If":
             self._choose(node)
         elif not self._stretches.keys().isdisjoint(node.inputs):
             self._on_rows(node)
@@ -126,12 +131,31 @@ class _Bags(Mapping):
         starts, ends = (b.clip(b.where(edge < 0, edge + length, edge), 0, length) for edge in (starts, ends))
         self._stretches[node.outputs[0]] = _Stretches(x, starts, b.maximum(starts, ends), tuple(node.inputs[1:3]))
 
+    def _sift(self, sifting: Sifting) -> None:
+        b, inner = self._b, _Bags(self._site, self._count)
+        if any(map(self._varies, walk(sifting.test))) or not self._stretches.keys().isdisjoint(
+            t for n in sifting.test for t in n.reads()
+        ):
+            raise Declined("the test of its places differs among the trips")
+        length = b.dim(self._value(sifting.indexed), 0)
+        places = b.arange(length * 2) - length  # a Gather takes negative ones too
+        inner._count, inner._stacked, inner._renamed = length * 2, {sifting.place: places}, self._renamed
+        [passes] = inner.of(sifting.test, [sifting.passes])
+        starts, ends = (
+            b.clip(b.reshape(self._whole(x), [self._count]) + length, 0, length * 2)
+            for x in (sifting.start, sifting.end)
+        )
+        found = _Stretches(places, starts, b.maximum(starts, ends), (sifting.result,), b.reshape(passes, [length * 2]))
+        self._stretches[sifting.result] = found
+
     def _on_rows(self, node: Node) -> None:
         b, result = self._b, node.outputs[0]
         first, *others = (self._stretches[x] for x in node.inputs if x in self._stretches)
         operands = [self._stretches[x].rows if x in self._stretches else self._value(x) for x in node.inputs]
         if self._varies(node) or any(other.bounds != first.bounds for other in others):
             raise Declined("it combines the rows of a bag with what differs among the trips")
+        if node.kind == "Size" and first.rows.rank == 1:
+            return self.stack(result, self._lengths(first))
         if (
             node.kind in _REDUCTIONS
             and integers(node, 1, "axes") == [0]
@@ -156,27 +180,32 @@ class _Bags(Mapping):
     def _reduced(self, node: Node, bags: _Stretches) -> Value:
         b, (length, *sizes) = self._b, self._b.dims(bags.rows)
         rows = b.reshape(bags.rows.cast(types.FLOAT), [length, b.product(sizes)])
-        most = self._site.ranges.most(bags.rows.shape[0]) or MAX_LENGTH
-        y = reduced_stretches(b, rows, bags.starts, bags.ends, REDUCTIONS[_REDUCTIONS[node.op]], most)
+        reduction = REDUCTIONS[_REDUCTIONS[node.op]]
+        y = self._over(
+            bags, rows if bags.passes is None else b.where(column(b, bags.passes), rows, reduction.neutral), reduction
+        )
         if node.op == "ReduceMean":  # of no rows it is 0, as in ONNX Runtime
-            y = y / column(b, b.maximum(bags.ends - bags.starts, 1).cast(types.FLOAT))
+            y = y / column(b, b.maximum(self._lengths(bags), 1).cast(types.FLOAT))
         self.has_reduced = True
         return b.reshape(y, [self._count, *[1] * node.attrs.get("keepdims", 1), *sizes]).cast(bags.rows.dtype)
+
+    def _over(self, bags: _Stretches, rows: Value, reduction: Reduction) -> Value:
+        most = self._site.ranges.most(rows.shape[0]) or MAX_LENGTH
+        return reduced_stretches(self._b, rows, bags.starts, bags.ends, reduction, most)
+
+    def _lengths(self, bags: _Stretches) -> Value:
+        if bags.passes is None:
+            return bags.ends - bags.starts
+        before = self._b.op("CumSum", self._b.pad(bags.passes.cast(types.INT32), 0, 1, 0), 0).cast(types.INT64)
+        return self._b.gather(before, bags.ends) - self._b.gather(before, bags.starts)
 
     def _choose(self, node: Node) -> None:
         """Both branches are computed for every trip."""
         b = self._b
         for inner in (inner for body in node.bodies.values() for inner in body.nodes):
             divides = inner.kind in ("Div", "Mod") and inner.outputs[0].dtype not in types.FLOATS
-            if divides or inner.kind not in {
-                *ELEMENTWISE,
-                *_REDUCTIONS,
-                "Constant",
-                "Shape",
-                "Slice",
-                "CastLike",
-                "If",
-            }:
+            reads_a_bag = inner.kind == "Gather" and inner.inputs[1] in self._stretches  # its indices are clipped
+            if divides or not (reads_a_bag or inner.kind in _CANNOT_FAIL):
                 raise Declined(f"{inner.op} may fail in a branch that is not taken")
             self._follow(inner)
         condition = b.reshape(self._whole(node.inputs[0]), [self._count])
@@ -184,9 +213,9 @@ class _Bags(Mapping):
             node.outputs, *(node.bodies[name].outputs for name in BRANCHES), strict=True
         ):
             one, other = self._stretches.get(then), self._stretches.get(otherwise)
-            if one and other and one.rows.tensor is other.rows.tensor:
+            if one and other and one.rows.tensor is other.rows.tensor and one.passes is other.passes:
                 edges = b.where(condition, one.starts, other.starts), b.where(condition, one.ends, other.ends)
-                self._stretches[result] = _Stretches(one.rows, *edges, (result,))
+                self._stretches[result] = _Stretches(one.rows, *edges, (result,), one.passes)
             elif one or other or (x := self._whole(then)).shape[1:] != (y := self._whole(otherwise)).shape[1:]:
                 raise Declined("its branches give results of different shapes")
             else:
