@@ -67,7 +67,7 @@ def test_case_is_refused_in_plain_words(name, cli):
     "name",
     [
         name
-        for folder in ("data-sizes", "defaults", "invalid", "odd", "operators", "optimised", "traps")
+        for folder in ("data-sizes", "defaults", "invalid", "odd", "operators", "optimised", "traps", "wild")
         for name in case_names(folder)
         if name != "odd/large-shapes"  # it needs gigabytes: scripts/run_cases.py runs it
     ],

@@ -65,6 +65,7 @@ def test_rule_fires_and_keeps_the_outputs(rule, cli, fired):
 def test_rule_leaves_its_near_miss_alone(rule, cli, fired):
     example = Example(rule.name, "stays")
     kinds = {"::".join(filter(None, [node.domain, node.op_type])) for node in storage.nodes_in(example.model)}
+    kinds |= {f"*::{op}" for op in ops_of(example.model)}
     assert not kinds.isdisjoint(rule.ops or ops_of(Example(rule.name, "fires").model))
     outcome = cli("check", example.model, "--no-verify", *example.flags)
     assert outcome.code in (0, 3) and rule.name not in fired, outcome

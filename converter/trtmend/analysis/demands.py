@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from trtmend.analysis import resize, shapes
 from trtmend.analysis.ranges import value_at
 from trtmend.analysis.shapes import Shape, is_empty
-from trtmend.analysis.traits import BROADCASTING, Trait, kinds_with
+from trtmend.analysis.traits import BROADCASTING, Trait, has, kinds_with
 from trtmend.analysis.values import elements_of, integers, is_given, single_element
 from trtmend.model import dims
 from trtmend.model.dims import Atom, Dim
@@ -266,6 +266,16 @@ def _pool(node: Node) -> Demands:
     for axis, stride, extent in _windows(node):
         yield from _at_least(node, 0, axis, extent - 2 * stride + 1)
     yield from _global_pool(node)
+
+
+def whole_windows(node: Node) -> list[Dim]:
+    """1 where a pool's input holds its window. ONNX Runtime takes a little less, but the standard and TensorRT do not."""
+    if not has(node, Trait.POOLS) or node.attrs.get("ceil_mode") or node.invalid:
+        return []
+    try:
+        return [need.holds for axis, _, extent in _windows(node) for need in _at_least(node, 0, axis, extent)]
+    except (Unlisted, IndexError):
+        return []
 
 
 def _resize(node: Node) -> Demands:

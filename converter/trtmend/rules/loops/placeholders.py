@@ -34,17 +34,18 @@ def carry_as_scalars(site: Site) -> Outcome:
     ]
     if not chosen:
         raise Declined("no single value changes its rank")
-    singles = _Singles({body.inputs[2 + n] for n in chosen}, max(node.inputs[2 + n].rank or 0 for n in chosen))
-    others = [result for n, result in enumerate(body.outputs[1:]) if n not in chosen]
-    is_hidden = singles.follow(body) and singles.highest <= singles.allowed and singles.loose.isdisjoint(others)
-    if not is_hidden or not all(singles.holds(body.outputs[1 + n]) for n in chosen):
-        raise Declined("the rank of a carried value shows in its results")
     loop = LoopCopy(site)
+    singles = _Singles({loop.states[n].before for n in chosen}, max(node.inputs[2 + n].rank or 0 for n in chosen))
+    results = [loop.states[n].after for n in chosen]
     for state in (loop.states[n] for n in chosen):
         state.start, state.before.declared = b.scalar(b.value(state.start)).tensor, None
         with loop.inside():
             state.after = b.unfolded("Reshape", b.value(state.after), b.vector([])).tensor
-    return Replacement(loop.finish())
+    values = loop.finish()  # which also finds the ranks of the other carried values
+    is_hidden = singles.follow(loop.body) and singles.highest <= singles.allowed
+    if not is_hidden or not singles.loose.isdisjoint(loop.body.outputs[1:]) or not all(map(singles.holds, results)):
+        raise Declined("the rank of a carried value shows in its results")
+    return Replacement(values)
 
 
 @dataclass
@@ -73,7 +74,7 @@ class _Singles:
             if not self._join(node.outputs[0], node.inputs):
                 self.allowed = min(self.allowed, max(x.rank or 0 for x in node.inputs if x not in self.loose))
             return True
-        return node.kind == "Reshape" and 0 not in (integers(node, 1) or [0])
+        return node.kind == "Reshape" and (sizes := integers(node, 1)) is not None and 0 not in sizes
 
     def _join(self, result: Tensor, parts: Sequence[Tensor]) -> bool:
         if not all(map(self.holds, parts)):

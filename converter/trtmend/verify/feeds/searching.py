@@ -149,6 +149,7 @@ class _Search:
         if (
             not self._can_run
             or failure_at(self._graph.nodes, sizes)
+            or self._maker.sizer.short_window(sizes) is not None
             or self._maker.sizer.largest_tensor(sizes) > 4 * MAX_TENSOR_BYTES
         ):
             return False

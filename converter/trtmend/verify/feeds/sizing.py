@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from trtmend.analysis.demands import BROADCASTS
+from trtmend.analysis.demands import BROADCASTS, whole_windows
 from trtmend.analysis.profiles import Profile
 from trtmend.analysis.ranges import value_at
 from trtmend.analysis.relations import Relations, cache_relations
@@ -39,6 +39,7 @@ class Sizer:
                 if symbol not in self._spans:
                     is_batch = axis == 0 and tensor.rank != 1
                     self._unranged.setdefault(symbol, _UNRANGED_SIZES[0 if is_batch else 1])
+        self._windows = [fits for node in graph.nodes for fits in whole_windows(node)]
         self._points = {} if self._unranged else profile.ranges.points()
         tensors = [*graph.inputs, *(tensor for node in graph.walk() for tensor in node.outputs)]
         self._forms = set(map(_form, tensors))
@@ -78,7 +79,11 @@ class Sizer:
             sizes = self.related(sizes)
             failure = failure_at(self._graph.nodes, sizes)
             if failure is None:
-                return sizes, True
+                short = self.short_window(sizes)
+                if short is None or not dims.symbols(short) & self._unranged.keys():
+                    return sizes, True
+                sizes = self.making(short, 1, sizes) or sizes
+                continue
             needed = failure[1]  # a length of 1 would broadcast too, but tests little
             equal = (
                 self.making(dims.equal(needed.length, needed.wanted), 1, sizes)
@@ -87,6 +92,9 @@ class Sizer:
             )
             sizes = equal or self.making(needed.holds, 1, sizes) or sizes
         return sizes, False
+
+    def short_window(self, sizes: Sizes) -> Dim | None:
+        return next((fits for fits in self._windows if value_at(fits, sizes) == 0), None)
 
     def _span(self, symbol: Atom) -> tuple[int, int]:
         low, _, high = self._spans.get(symbol, (1, 1, _MAX_UNRANGED_SIZE))
