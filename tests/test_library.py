@@ -61,14 +61,14 @@ def test_a_wrong_rule_of_the_users_is_caught_and_named(tmp_path):
 
 
 def test_a_rule_of_the_users_can_remove_a_blocker():
-    @trtmend.rule("com.microsoft::Inverse")
-    def reciprocal(site):
-        return 1 / site.inputs[0]
+    @trtmend.rule("com.microsoft::SampleOp")
+    def times_one(site):
+        return site.inputs[0] * 1.0
 
-    original = parse("(float[1,1] x) => (float[1,1] y) { y = com.microsoft.Inverse(x) }", 19, ', "com.microsoft" : 1')
+    original = parse("(float[1,1] x) => (float[1,1] y) { y = com.microsoft.SampleOp(x) }", 19, ', "com.microsoft" : 1')
     assert not trtmend.check(original)
-    report = trtmend.rewrite(original, rules=[reciprocal])
-    assert (ops_of(report.model), rules_of(report)) == (["Div"], {"reciprocal"})
+    report = trtmend.rewrite(original, rules=[times_one])
+    assert (ops_of(report.model), rules_of(report)) == (["Mul"], {"times_one"})
 
 
 def test_rules_that_undo_each_other_still_end():

@@ -13,6 +13,7 @@ from trtmend.model import files
 from trtmend.model.scratch import Scratch
 from trtmend.model.source import Source
 from trtmend.options import Options
+from trtmend.pipeline.checking import check_model
 from trtmend.pipeline.job import Job
 from trtmend.pipeline.outcome import Outcome, assemble, last_of
 from trtmend.pipeline.producing import Outputs, produce
@@ -24,9 +25,7 @@ PathLike: TypeAlias = "str | os.PathLike[str]"
 
 def check(model: Any, **options: Any) -> Report:
     """What TensorRT would refuse or get wrong, and the fix. The report is false if the model cannot be converted."""
-    return _run(
-        "check", [model], options, lambda job: produce(job, Outputs()), (ConversionError, MismatchError, BudgetError)
-    )
+    return _run("check", [model], options, check_model, (ConversionError, MismatchError, BudgetError))
 
 
 def rewrite(model: Any, output: PathLike | None = None, **options: Any) -> Report:

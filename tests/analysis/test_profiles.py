@@ -46,4 +46,4 @@ def test_the_flags_that_are_offered_for_a_decoder_work(cli):
         new = Cast<to=1>(ids) all = Concat<axis=1>(cache, new) m = Cast<to=1>(mask) y = Mul(all, m) }""")
     error = cli("convert", model, "-o", "out.engine").err
     flags = shlex.split(error[error.index("--dim") :])
-    assert len(flags) == 8 and cli("convert", model, "-o", "out.engine", *flags).code == 0
+    assert len(flags) == 6 and cli("convert", model, "-o", "out.engine", *flags).code == 0

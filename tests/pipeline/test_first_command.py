@@ -30,6 +30,7 @@ MODELS = {
     "long window": lambda: parse(
         "(float[N,1,T] x) => (float[N,1,?] y) { y = AveragePool<kernel_shape=[400], strides=[160]>(x) }"
     ),
+    "squeezed batch": lambda: parse("(float[batch,3] x) => (float[3] y) { s = Squeeze(x) y = Relu(s) }"),
     "sliding cache": lambda: decoder(
         "float[1,1,recent,8] near, float[1,1,past,8] far",
         f"a, k, v = {GQA.format(', local_window_size=4, sliding_window_cache=1', past='near')}"
@@ -66,3 +67,12 @@ def test_the_total_length_follows_the_cache_that_grows():
 
 def test_a_cache_of_a_fixed_length_holds_the_whole_text():
     assert "whole=1:32:128" in suggested(MODELS["fixed cache"]())
+
+
+def test_a_float_input_that_sets_sizes_gets_a_range():
+    model = load_case("wild/shape-from-float-size-input").model
+    report = trtmend.check(model)
+    assert report.ok and report.suggested_flags[-2] == "--shape-values" and "trtmend chose" in report.notes[-1]
+    with pytest.raises(trtmend.ConversionError) as refusal:
+        trtmend.convert(model)
+    assert refusal.value.report.suggested_flags == report.suggested_flags

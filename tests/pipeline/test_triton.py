@@ -1,6 +1,5 @@
 """--triton, read back with Triton's own schema."""
 
-import importlib.util
 from pathlib import Path
 
 import pytest
@@ -8,15 +7,13 @@ from google.protobuf import text_format
 
 import trtmend
 from support import parse
+from trtmend_models.triton_schema import load_schema
 
 
 @pytest.fixture(scope="module")
 def schema():
-    """By its file, since its package would import gRPC."""
-    package = Path(pytest.importorskip("tritonclient").__file__).parent
-    spec = importlib.util.spec_from_file_location("model_config_pb2", package / "grpc" / "model_config_pb2.py")
-    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
-    return module
+    pytest.importorskip("tritonclient")
+    return load_schema()
 
 
 @pytest.fixture

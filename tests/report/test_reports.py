@@ -80,16 +80,16 @@ def test_names_stay_text_in_every_format(cli):
 
 
 def test_one_run_lists_every_blocker_by_who_must_act(cli):
-    body = " ".join(f"n{i} = com.microsoft.Inverse(x)" for i in range(30))
+    body = " ".join(f"n{i} = com.microsoft.SampleOp(x)" for i in range(30))
     body += f" a = Concat<axis=0>({', '.join(f'n{i}' for i in range(30))}) m = Mul(u, u)"
     body += " s = ReduceSum<keepdims=0>(counts) r = Range(zero, s, one)"
     signature = "(float[2,2] x, uint8[2] u, int64[99] counts) => (float[?,?] a, uint8[2] m, int64[?] r)"
     model = parse(f"{signature} <int64 zero = {{0}}, int64 one = {{1}}> {{ {body} }}", 19, ', "com.microsoft" : 1')
     outcome = cli("check", model)
     assert outcome.code == 3 and len(outcome.out.splitlines()) < 24
-    order = ("Fixed", "1 Mul", "standard TensorRT", "1 Range", "you need", "30 Inverse")
+    order = ("Fixed", "1 Mul", "standard TensorRT", "1 Range", "you need", "30 SampleOp")
     assert sorted(order, key=outcome.out.index) == list(order)
-    assert cli("check", model, "--verbose").out.count("Inverse 'n") == 30
+    assert cli("check", model, "--verbose").out.count("SampleOp 'n") == 30
 
 
 def test_the_verdict_leads_and_a_node_has_one_entry(cli):

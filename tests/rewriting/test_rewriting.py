@@ -90,7 +90,7 @@ def test_a_lowering_drops_nothing_in_silence(model):
     assert ops_of(trtmend.rewrite(model, rules=[affine], verify=False).model) == ["Affine"]
 
 
-@pytest.mark.parametrize("call", ["com.microsoft.Inverse(x)", "ai.onnx.ml.Binarizer(x)"])
+@pytest.mark.parametrize("call", ["com.microsoft.SampleOp(x)", "ai.onnx.ml.SVMRegressor(x)"])
 def test_an_operator_of_a_known_domain_that_stays_is_a_blocker(call):
     imports = ', "com.microsoft" : 1, "ai.onnx.ml" : 3'
     report = trtmend.check(parse(f"(float[2,2] x) => (float[2,2] y) {{ y = {call} }}", 17, imports), verify=False)

@@ -219,3 +219,12 @@ def test_a_type_that_has_no_form_is_refused_with_its_cause():
     onnx.checker.check_model(original)
     with pytest.raises(trtmend.ConversionError, match="float8e5m2"):
         trtmend.rewrite(original)
+
+
+def test_a_product_of_two_activations_loses_nothing_to_its_zero_points():
+    constants = "<float p = {0.00390625}, uint8 low = {0}, float v = {0.057}, uint8 middle = {110}>"
+    model = parse(f"""(float[1,900] a, float[900,4] b) => (float[1,4] y) {constants} {{
+        qa = QuantizeLinear(a, p, low) da = DequantizeLinear(qa, p, low)
+        qb = QuantizeLinear(b, v, middle) db = DequantizeLinear(qb, v, middle) y = MatMul(da, db) }}""")
+    feed = {"a": np.eye(1, 900, dtype=np.float32) / 2, "b": floats(900, 4) - 3}
+    assert_equal_on(model, trtmend.rewrite(model, verify=False).model, feed, atol=1e-6)

@@ -41,7 +41,7 @@ def assert_cheaper(model, **options):
     "model",
     [
         attention(GUARDED),
-        attention(PLAIN, lead="B"),
+        attention(GUARDED, lead="B"),
         attention(PLAIN, size=8, value_size=8),
         attention(PLAIN, value_size=32),
         attention("masked = Where(c, s, lowest) p = Softmax(masked) w = Where(c, p, zero) y = MatMul(w, v)"),

@@ -11,7 +11,7 @@ from trtmend.analysis.masks import only_level
 from trtmend.model import types
 from trtmend.model.graph import Node, Tensor
 
-PRODUCTS = ("MatMul", "Einsum")
+CONTRACTIONS = ("MatMul", "Einsum")
 _PASSING = ("Cast", "Identity", "Dropout", "Reshape")
 _MAX_STEPS = 12
 
@@ -85,7 +85,7 @@ class Attention:
 
 
 def attentions_in(nodes: Iterable[Node]) -> Iterator[Attention]:
-    return filter(None, (attention_ending_at(node) for node in nodes if node.kind in PRODUCTS))
+    return filter(None, (attention_ending_at(node) for node in nodes if node.kind in CONTRACTIONS))
 
 
 def attention_ending_at(product: Node) -> Attention | None:
@@ -108,7 +108,7 @@ def _with_weights(product: Node, position: int, weights: Tensor, turn: list[Node
     if after is None or softmax is None or not _is_along_last_axis(softmax):
         return None
     logits = softmax.inputs[0]
-    before = _path(logits, PRODUCTS, (*_PASSING, "Add", "Sub", "Mul", "Div", "Where", "Max", "Tanh"), _MAX_STEPS)
+    before = _path(logits, CONTRACTIONS, (*_PASSING, "Add", "Sub", "Mul", "Div", "Where", "Max", "Tanh"), _MAX_STEPS)
     scoring = (before[0].source if before else logits).producer
     if before is None or scoring is None or not _is_product(scoring):
         return None

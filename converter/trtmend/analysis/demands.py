@@ -269,7 +269,7 @@ def _pool(node: Node) -> Demands:
 
 
 def whole_windows(node: Node) -> list[Dim]:
-    """1 where a pool's input holds its window. ONNX Runtime takes a little less, but the standard and TensorRT do not."""
+    """1 where a pool's input holds its window. ONNX Runtime takes less, but the standard and TensorRT do not."""
     if not has(node, Trait.POOLS) or node.attrs.get("ceil_mode") or node.invalid:
         return []
     try:

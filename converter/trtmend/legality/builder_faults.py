@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from trtmend.analysis import resize
 from trtmend.analysis.data_sizes import has_size_from_data
+from trtmend.analysis.traits import Trait, has
 from trtmend.legality.problem import Code, Context, Problem
 from trtmend.model.graph import Node, Tensor
 from trtmend.targets import control, forms
 
 SCALAR_BIAS = Code("scalar-bias")
+ELU_BETWEEN_LOOPS = Code("elu-between-loops")
 RESIZE_AFTER_DATA_SIZE = Code("resize-after-data-size")
 
 
@@ -20,10 +22,33 @@ def problems(node: Node, context: Context) -> Iterator[Problem]:
         cause = f"{backend.title} fails when it merges one number into the bias of a 1-D Conv"
         yield Problem(SCALAR_BIAS, cause, "Add the number to the Conv's bias.", lacks=forms.SCALAR_BIAS)
     elif (
+        node.op == "Elu"
+        and not backend.has(forms.ELU_BETWEEN_LOOPS)
+        and (context.cautious or _lies_between_loops(node))
+    ):
+        cause = f"{backend.title} may fail on an Elu that follows a recurrent layer"
+        yield Problem(ELU_BETWEEN_LOOPS, cause, "Use standard TensorRT.", lacks=forms.ELU_BETWEEN_LOOPS)
+    elif (
         node.op in resize.OPS and not backend.has(control.RESIZE_AFTER_DATA_SIZE) and has_size_from_data(node.inputs[0])
     ):
         cause = f"{backend.title} may fail on a Resize of a tensor whose size is computed from data"
         yield Problem(RESIZE_AFTER_DATA_SIZE, cause, "Use standard TensorRT.", lacks=control.RESIZE_AFTER_DATA_SIZE)
+
+
+def _lies_between_loops(node: Node) -> bool:
+    def reaches_one(neighbours: Callable[[Node], list[Node]]) -> bool:
+        seen, waiting = {node}, [node]
+        while waiting:
+            found = set(neighbours(waiting.pop())) - seen
+            if any(has(other, Trait.RECURRENT) or other.kind in ("Loop", "Scan") for other in found):
+                return True
+            seen |= found
+            waiting += found
+        return False
+
+    return reaches_one(lambda n: [x.producer for x in n.inputs if x.producer]) and reaches_one(
+        lambda n: [reader for y in n.outputs for reader in y.consumers]
+    )
 
 
 def scalar_bias(node: Node) -> tuple[Tensor, Tensor] | None:

@@ -6,7 +6,7 @@ from trtmend.analysis.attention import Attention, Step
 from trtmend.analysis.masks import MASK_LEVEL, may_hide, only_level
 from trtmend.model import types
 from trtmend.model.graph import Tensor
-from trtmend.targets.fusions import HEAD_SIZES, LEAST_RANK
+from trtmend.targets.fusions import HEAD_SIZES
 
 _HALVES = (types.FLOAT16, types.BFLOAT16)
 
@@ -32,8 +32,6 @@ def lasting_obstacle(attention: Attention, will_be_lowered: bool = False) -> str
 
 def spelling_obstacle(attention: Attention) -> str:
     key_size, value_size = head_sizes(attention)
-    if max(x.rank or 0 for x in (attention.scores, *(step.node.outputs[0] for step in attention.before))) < LEAST_RANK:
-        return f"its scores have fewer than {LEAST_RANK} axes"
     if key_size != value_size or key_size not in HEAD_SIZES:
         return f"its head size is below {HEAD_SIZES[0]}, or differs between keys and values"
     if len(attention.weighing) > 1 or attention.scoring.inputs[0] is not attention.query.tensor:

@@ -18,7 +18,7 @@ from trtmend.pipeline.machine import abilities
 from trtmend.pipeline.outcome import Outcome
 from trtmend.pipeline.refusing import is_refused, reconsidered, refusal
 from trtmend.pipeline.repairing import repair
-from trtmend.pipeline.suggesting import ranges_needed, with_derived_sizes, with_suggested_flags
+from trtmend.pipeline.suggesting import float_size_inputs, ranges_needed, with_derived_sizes, with_suggested_flags
 from trtmend.results import FAILED, NOT_RUN, NOTHING_REWRITTEN, PASSED, Comparison
 
 
@@ -101,7 +101,7 @@ def _ask_for_ranges(draft: Draft) -> Iterator[Outcome]:
 
 def _refuse_if_blocked(draft: Draft) -> Iterator[Outcome]:
     if is_refused(draft):
-        if isinstance(refusal(draft), LengthNeededError):
+        if isinstance(refusal(draft), LengthNeededError) or float_size_inputs(draft):
             draft, _ = with_suggested_flags(draft)
         yield _without_the_rest(draft, "the model cannot be converted")
         raise refusal(draft)

@@ -32,6 +32,7 @@ from trtmend.rules.misread import spelling as misread_spelling
 from trtmend.rules.misread import windows as misread_windows
 from trtmend.rules.operators import (
     bitwise,
+    classical,
     contributed,
     draws,
     folding,
@@ -160,6 +161,7 @@ RULES: tuple[Rule, ...] = (
     bounds.resize_to_size_from_data,
     builder_faults.resize_after_size_from_data,
     builder_faults.shift_apart_from_conv,
+    builder_faults.elu_by_formula,
     # Attention, and ONNX Runtime's fused operators.
     standard_attention.attention,
     multi_head.projected_attention,
@@ -211,6 +213,14 @@ RULES: tuple[Rule, ...] = (
     contributed.scaled_activation,
     contributed.crop,
     contributed.dynamic_slice,
+    # ai.onnx.ml.
+    classical.scaler,
+    classical.normalizer,
+    classical.binarizer,
+    classical.imputer,
+    classical.extract_features,
+    classical.linear_regressor,
+    classical.linear_classifier,
     # The plugins of other toolkits.
     sampling.grid_sampler,
     sampling.mmcv_deform_conv,

@@ -129,4 +129,5 @@ COMPUTED_AXES = {
     "CumSum": COMPUTED_SCAN_AXIS,
 }
 
+ELU_BETWEEN_LOOPS = Fact("elu-between-loops", "Elu between two recurrent layers", read(GUIDE), observed(NEVER))
 SCALAR_BIAS = Fact("scalar-bias", "One number added to a dynamic 1-D Conv", read(GUIDE), observed(NEVER))

@@ -7,7 +7,6 @@ float32 Softmax between Casts, or IsNaN and Where straight after a 16-bit Softma
 from __future__ import annotations
 
 HEAD_SIZES = range(12, 257)  # with one size for keys and values
-LEAST_RANK = 4  # of the scores
 LEAST_SCORES = 64 * 64  # of one head. Below that, the copies that make it fuse cost more than fusing saves.
 
 # TensorRT merges products that share an input. With sizes that vary it then copies each part out by itself, which

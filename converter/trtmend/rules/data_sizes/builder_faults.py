@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from trtmend.analysis import resize
-from trtmend.legality.builder_faults import RESIZE_AFTER_DATA_SIZE, SCALAR_BIAS, scalar_bias
+from trtmend.legality.builder_faults import ELU_BETWEEN_LOOPS, RESIZE_AFTER_DATA_SIZE, SCALAR_BIAS, scalar_bias
 from trtmend.model.graph import Tensor
 from trtmend.rewriting.builder import Builder, Value
+from trtmend.rewriting.lowering import lowering
 from trtmend.rewriting.rule import Outcome, Replacement, Site, rule
 from trtmend.rules.resize.gathers import resize_by_gathers
 
@@ -32,3 +33,9 @@ def _number_in(b: Builder, tensor: Tensor) -> Value:
 def resize_after_size_from_data(site: Site) -> Outcome:
     """Resize(x) = gathers, where the size of x is computed from data"""
     return resize_by_gathers.apply(site)
+
+
+@lowering("Elu", fixes=[ELU_BETWEEN_LOOPS], action="spelt out")
+def elu_by_formula(b: Builder, x: Value, *, alpha: float) -> Value:
+    """Elu(x) = x where that is above 0, else alpha · (Exp(x) - 1)"""
+    return b.where(x > 0, x, (b.op("Exp", x) - 1) * alpha)

@@ -99,10 +99,23 @@ def matmul_on_integers(site: Site) -> Outcome:
     """MatMul(X - a, W - c) = MatMul(X, W) - a * column sums of (W - c) - c * row sums of X"""
     b = site.b
     x, w = _operands(site, output_axis=-1)
+    if not is_fixed(w.integers.tensor) and w.grid.is_uniform and (x.shift.any() or w.shift.any()):
+        return _in_whole_steps(x, w)
     [y] = b.like(site.node, [x.symmetric(), w.symmetric()], [b.tensor("product")])
     if x.shift.any():
         y = y + b.unsqueeze(_bias_correction(x, w, site.inputs[1], (-2,)), -2)
     return y - b.along("ReduceSum", x.symmetric(), [-1]) * _constant(y, w.shift) if w.shift.any() else y
+
+
+def _in_whole_steps(x: Quantised, w: Quantised) -> Value:
+    """Scaled last. Of two activations, such as attention's weights and values, the terms are far above their sum."""
+    b, left, right = x.integers.b, to_float(x.integers), to_float(w.integers)
+    y = left @ right
+    if x.grid.zero is not None:
+        y = y - b.along("ReduceSum", right if w.grid.zero is None else right - w.grid.zero, [-2]) * x.grid.zero
+    if w.grid.zero is not None:
+        y = y - b.along("ReduceSum", left, [-1]) * w.grid.zero
+    return y * float(x.scales.item() * w.scales.item())
 
 
 @rule("Gemm", action=_ACTION, reason=_REASON)

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from trtmend.analysis.attention import PRODUCTS, Attention, attention_ending_at
+from trtmend.analysis.attention import CONTRACTIONS, Attention, attention_ending_at
 from trtmend.analysis.masks import MASK_LEVEL
 from trtmend.legality.fusion import head_sizes, is_mask, lasting_obstacle, spelling_obstacle
 from trtmend.legality.transformers import FUSED_HEAD_SIZES
@@ -17,11 +17,11 @@ from trtmend.rewriting.exits import Declined
 from trtmend.rewriting.rule import Outcome, Replacement, Site, speedup
 from trtmend.rewriting.sizes import size_value
 from trtmend.rules.speedups.logits import Logits, may_reach
-from trtmend.targets.fusions import HEAD_SIZES, LEAST_RANK, LEAST_SCORES
+from trtmend.targets.fusions import HEAD_SIZES, LEAST_SCORES
 
 
 @speedup(
-    *PRODUCTS,
+    *CONTRACTIONS,
     action="spelt so that TensorRT fuses it",
     reason="this attention would write out its whole matrix of scores",
 )
@@ -94,7 +94,7 @@ def _layout(attention: Attention) -> Tensor:
 def _laid_out(b: Builder, x: Value, attention: Attention, layout: Tensor) -> Value:
     if layout is not attention.scores:
         x = b.reshape(x, [*_leading_sizes(b, attention, layout), b.dim(x, -2), b.dim(x, -1)])
-    return b.unsqueeze(x, *range(LEAST_RANK - x.rank))
+    return b.unsqueeze(x, *range(4 - x.rank))
 
 
 def _leading_sizes(b: Builder, attention: Attention, scores: Tensor) -> list[Value]:

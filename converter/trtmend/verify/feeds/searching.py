@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -15,6 +16,7 @@ from trtmend.analysis.requirements import failure_at
 from trtmend.model import dims, types
 from trtmend.model.dims import Atom
 from trtmend.model.graph import Tensor
+from trtmend.options import Options
 from trtmend.verify.feeds.recipes import ONES, UNIT, FeedMaker, Recipe
 from trtmend.verify.feeds.sizing import MAX_TENSOR_BYTES, Sizes
 from trtmend.verify.original import Original
@@ -31,13 +33,15 @@ class Kind:
 
 
 _LENGTHS = (32, 128, 16_000, 1024, 16, 8, 3000, 77, 4, 2, 1)
-BATCH = Kind((1, 1, 1, 1, 1, 1, 2, 4, 8, 16), (1,), (4, 2))
+BATCH = Kind((1, 2, 4, 8, 16), (1,), (4, 2))
 IMAGE = Kind((224, 256, 384, 512, 320, 640, 518, 1024, 64, 32, 8), (64, 112, 128, 160, 256), (512, 448, 640, 1024))
 TOKENS = Kind(_LENGTHS, (1, 2, 4, 8, 16), (128, 64))
+SIGNAL = Kind((16_000, *_LENGTHS[:2], *_LENGTHS[3:]), TOKENS.least, TOKENS.most)
 CACHE = Kind(_LENGTHS, (0, 1), (128, 64))
 _BATCH_NAME = re.compile(r"batch|^bs?$|\[0]$", re.IGNORECASE)
 _LONG = 1024  # above this, a range goes from a quarter to twice the size
 _VALUES = ((16, 32, 64), (1, 4, 8), (1, 1, 1))
+_SIDES = (64, 512, 1024)  # for floats that set sizes
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,10 @@ class Found:
     derived: Relations
     values: dict[str, tuple[list[int], ...]]
     is_tried: bool
+
+    def added_to(self, options: Options) -> Options:
+        sizes = {s.name: span for s, span in self.spans.items()} | {s.name: str(f) for s, f in self.relations.items()}
+        return replace(options, dims={**options.dims, **sizes}, shape_values={**options.shape_values, **self.values})
 
     @property
     def flags(self) -> list[str]:
@@ -77,6 +85,7 @@ class _Search:
         named = {symbol.name for symbol in (*profile.ranges.sizes, *profile.relations)}
         self._known = derived_sizes(graph, named) | profile.relations
         self._guessed: Relations = {}
+        self._ranks: dict[str, int] = {}
         free = [s for s in input_symbols(graph) if s.name not in named and s not in self._known]
         self._kinds = {symbol: self._kind_of(symbol) for symbol in free}
         self._size_inputs = [x for x in fed_inputs(graph) if x.name in size_inputs and x.static_shape is not None]
@@ -89,12 +98,14 @@ class _Search:
         sums = (formula for formula in self._known.values() if len(dims.symbols(formula)) > 1)
         if "past" in symbol.name or (is_float and rank > 3 and any(symbol in dims.symbols(each) for each in sums)):
             return CACHE
+        if all(_is_waveform(*place) for place in _places(fed_inputs(self._graph), symbol)):
+            return SIGNAL
         varying = sum(not isinstance(size, int) for size in (tensor.shape or ())[1:])
         return IMAGE if rank in (3, 4) and varying > 1 and (is_float or tensor.dtype == types.UINT8) else TOKENS
 
     def find(self) -> Found:
         for values in _VALUES if self._size_inputs else _VALUES[:1]:
-            triples = {x.name: tuple([v] * (x.static_shape or (1,))[0] for v in values) for x in self._size_inputs}
+            triples = {x.name: _triple(x, values) for x in self._size_inputs}
             self._profile.values |= {n: dict(zip(("min", "opt", "max"), t, strict=True)) for n, t in triples.items()}
             if (usual := self._usual()) is not None:
                 low, high = self._extreme(usual, "min"), self._extreme(usual, "max")
@@ -105,8 +116,10 @@ class _Search:
 
     def _usual(self) -> Sizes | None:
         sizer, tries = self._maker.sizer, []
-        for place in range(len(_LENGTHS)):
-            sizes = {symbol: kind.usual[min(place, len(kind.usual) - 1)] for symbol, kind in self._kinds.items()}
+        for batch, place in itertools.product(BATCH.usual, range(len(_LENGTHS))):
+            if batch > 1 and (place > 1 or BATCH not in self._kinds.values()):
+                continue
+            sizes = {symbol: batch if kind is BATCH else kind.usual[place] for symbol, kind in self._kinds.items()}
             mended = sizer.mended(self._completed(sizes, "opt"))[0]
             tries.append({s: size if s in sizer.relations else mended[s] for s, size in sizes.items()})
             if self._runs(tries[-1], "opt"):
@@ -127,7 +140,11 @@ class _Search:
             groups.setdefault((kind, usual[symbol]), []).append(symbol)
         for (kind, size), symbols in groups.items():
             if point == "min":
-                choices = [n for n in ((size // 4, size // 2) if size >= _LONG else kind.least) if n < size]
+                choices = [
+                    n
+                    for n in ((size // 4, size // 2) if size >= _LONG else (*kind.least, max(size // 2, 1)))
+                    if n < size
+                ]
             else:
                 choices = [n for n in (*kind.most, size * 2) if n > size]
             tries = (sizes | dict.fromkeys(symbols, choice) for choice in dict.fromkeys(choices))
@@ -156,13 +173,26 @@ class _Search:
         self._original.options.progress("Looking for sizes that the model runs on")
         for style in (UNIT, ONES):
             try:
-                return bool(self._original.runner.run(self._maker.make(Recipe(point, sizes, style))))
+                outputs = self._original.runner.run(self._maker.make(Recipe(point, sizes, style)))
             except RunFailed:
                 continue
             except (CannotLoad, OutOfTime):
                 self._can_run = False
                 break
+            ranks = {name: array.ndim for name, array in outputs.items()}  # an engine has one rank for each
+            self._ranks = ranks if point == "opt" else self._ranks
+            return bool(ranks) and ranks == self._ranks
         return False
+
+
+def _triple(tensor: Tensor, values: Sequence[int]) -> tuple[list[int], ...]:
+    is_picture = tensor.dtype in types.FLOATS and values == _VALUES[0]
+    return tuple([value] * math.prod(tensor.static_shape or ()) for value in (_SIDES if is_picture else values))
+
+
+def _is_waveform(tensor: Tensor, axis: int) -> bool:
+    shape = tensor.shape or ()
+    return tensor.dtype in types.FLOATS and axis == len(shape) - 1 > 0 and shape[1:-1] in ((), (1,))
 
 
 def _places(inputs: Sequence[Tensor], symbol: Atom) -> Iterator[tuple[Tensor, int]]:

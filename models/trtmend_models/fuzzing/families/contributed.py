@@ -1,4 +1,4 @@
-"""ONNX Runtime's general operators, those of hybrid decoders, experts, and caches that slide or have room to spare."""
+"""ai.onnx.ml, ONNX Runtime's general operators, those of hybrid decoders, experts, and sliding or roomy caches."""
 
 from __future__ import annotations
 
@@ -10,12 +10,12 @@ from trtmend_models.cases import Feed
 from trtmend_models.fuzzing.writer import Writer
 
 F = np.float32
-MS = "com.microsoft::"
+MS, ML = "com.microsoft::", "ai.onnx.ml::"
 
 
 def generate(g: Writer) -> None:
     g.opset = g.pick(11, 14, 17, 21)
-    general = _namesakes, _namesakes, _numeric, _crops, _withdrawn
+    general = _namesakes, _namesakes, _numeric, _crops, _withdrawn, _classical
     g.output(
         *g.pick(*general, _gates, _causal_conv, _linear_attention, _rotary, _experts, _experts, _sliding, _spare)(g)
     )
@@ -85,6 +85,29 @@ def _withdrawn(g: Writer) -> list[str]:
         lambda: g.op("DynamicSlice", x, [1, 0], [-1, 3], *g.pick([], [[3, 2]])),
     ]
     return [g.op("Relu", g.pick(*forms)())]
+
+
+def _classical(g: Writer) -> list[str]:
+    x = g.input(F, g.pick([g.dim(1, 4), 3], [3]), g.pick((-2, 2), [0, 0, 1, -1]))
+    linear = {"coefficients": [1.0, -2.0, 0.5, 0.0, 3.0, 1.0], "intercepts": [0.5, -1.0]}
+    if g.chance(0.2):
+        ending = g.pick("NONE", "LOGISTIC", "SOFTMAX")
+        return g.ops(ML + "LinearClassifier", 2, x, classlabels_ints=[7, 3], post_transform=ending, **linear)
+    gappy = g.input(F, [g.dim(1, 4), 3], [np.nan, 0, 1])
+    forms = [
+        lambda: g.op(ML + "Scaler", x, offset=[1.0, 2.0, 0.0], scale=[0.5, 2.0, -1.0]),
+        lambda: g.op(ML + "Normalizer", x, norm=g.pick("MAX", "L1", "L2")),
+        lambda: g.op(ML + "Binarizer", x, threshold=g.pick(0.0, 0.5)),
+        lambda: g.op(
+            ML + "Imputer",
+            gappy,
+            imputed_value_floats=g.pick([5.0], [5.0, 6.0, 7.0]),
+            replaced_value_float=g.pick(0.0, np.nan),
+        ),
+        lambda: g.op(ML + "ArrayFeatureExtractor", x, g.input(np.int64, g.pick([2], [g.dim(1, 3), 1]), (0, 2))),
+        lambda: g.op(ML + "LinearRegressor", x, targets=2, **linear),
+    ]
+    return [g.pick(*forms)()]
 
 
 def _gates(g: Writer) -> list[str]:
