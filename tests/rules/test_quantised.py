@@ -228,3 +228,14 @@ def test_a_product_of_two_activations_loses_nothing_to_its_zero_points():
         qb = QuantizeLinear(b, v, middle) db = DequantizeLinear(qb, v, middle) y = MatMul(da, db) }}""")
     feed = {"a": np.eye(1, 900, dtype=np.float32) / 2, "b": floats(900, 4) - 3}
     assert_equal_on(model, trtmend.rewrite(model, verify=False).model, feed, atol=1e-6)
+
+
+def test_the_rounding_of_a_large_zero_point_in_a_bias_is_no_difference():
+    scales = "float coarse = {1.3}, uint8 low = {0}, float fine = {0.013}, float step = {3}, uint8 middle = {120}"
+    model = parse(f"""(float[64,1024] x) => (float[64,64] y) <{scales}> {{
+        q = QuantizeLinear(x, coarse, low) d = DequantizeLinear(q, coarse, low) f = DequantizeLinear(w, fine)
+        p = MatMul(d, f) r = QuantizeLinear(p, step, middle) y = DequantizeLinear(r, step, middle) }}""")
+    weights = np.random.default_rng(0).integers(-100, 128, (1024, 64)).astype(np.int8)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(weights, "w"))
+    report = trtmend.rewrite(model, inputs={"x": np.maximum(floats(64, 1024) - 1.2, 0)})
+    assert (report.onnx_comparison.status, report.network_comparison.status) == ("passed", "passed")

@@ -26,6 +26,12 @@ class Anchor:
     def becomes_whole(self) -> bool:
         return any(map(gives_whole_numbers, self.tensor.consumers))
 
+    @property
+    def step(self) -> float:
+        """The finest of its quantisers, if nothing else reads it."""
+        scales = [node.inputs[1].constant if node.kind == "QuantizeLinear" else None for node in self.tensor.consumers]
+        return min((0.0 if scale is None else float(abs(scale).min()) for scale in scales), default=0.0)
+
 
 def find_anchors(graph: Graph, lineages: Mapping[Tensor, Lineage]) -> list[Anchor]:
     """In the main graph, in order. What float32 loses of a double must show, so none of those is one."""

@@ -28,6 +28,7 @@ from trtmend.verify.verdict.shaking import Shaker
 from trtmend.verify.verdict.tolerance import BLUR, MIN_PLANE, RTOL, Standard
 
 MOST_RUNS = 16
+SHARE_OF_A_STEP = 1 / 64  # a zero point that moves into a bias leaves the rounding of far larger terms
 SEARCH_ROOM = 0.7
 MOST_ELEMENTS = 32 << 20  # that are traced for one feed, or remembered of all
 
@@ -192,7 +193,7 @@ class Judge:
         """The plain tolerance would let a decision go otherwise where rounding could not."""
         lineage = self._original.steady_lineages[anchor.tensor]
         width = 0.5 if anchor.becomes_whole else 0.0 if is_float(values) else float(np.ptp(finite(values)))
-        return Standard(lineage, epsilon, width, share=BLUR * RTOL, is_anchor=True)
+        return Standard(lineage, epsilon, width, share=BLUR * RTOL, is_anchor=True, least=anchor.step * SHARE_OF_A_STEP)
 
     def _explained(self, measurement: _Measurement, results: Feed) -> dict[str, Verdict]:
         found = self._as_on_other_feeds(measurement, results)

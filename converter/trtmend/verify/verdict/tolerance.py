@@ -47,6 +47,7 @@ class Standard:
     width: float = 0.0  # of its values over all feeds
     share: float = RTOL  # of its size, by which it may differ unmeasured
     is_anchor: bool = False  # its elements are held against one threshold or each other, so they are of one kind
+    least: float = 0.0  # a difference that is allowed whatever the size
     atol: float | None = None
     rtol: float | None = None
     min_cosine: float | None = None
@@ -90,7 +91,7 @@ class Standard:
         floor = floor if self.atol is None else np.float64(self.atol)
         rtol = rtol if self.rtol is None else self.rtol
         allowed = floor + rtol * size
-        allowed = allowed if is_given else self._within_width(allowed, size)
+        allowed = allowed if is_given else np.maximum(self._within_width(allowed, size), self.least)
         return Tolerance(float(floor.max()), rtol, allowed, scale=np.maximum(size, typical))
 
     def compare(self, name: str, expected: np.ndarray, actual: np.ndarray) -> OutputComparison:
