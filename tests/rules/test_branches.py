@@ -31,8 +31,16 @@ def test_ranges_that_a_proof_needs_are_recorded_and_wider_ones_refused():
 
 @pytest.mark.parametrize("options", [{}, {"dims": {"N": 1, "T": (8, 9, 12)}}])
 def test_a_condition_that_can_go_both_ways_is_not_assumed(options):
-    [blocker] = trtmend.check(GUARDED_SQUEEZE, **options).blockers
+    with pytest.raises(trtmend.ConversionError) as refusal:
+        trtmend.rewrite(GUARDED_SQUEEZE, **options)
+    [blocker] = refusal.value.report.blockers
     assert (blocker.op, blocker.code) == ("If", "if-rank") and "T" in blocker.action
+
+
+def test_check_says_when_only_its_own_ranges_decide_a_condition():
+    report = trtmend.check(GUARDED_SQUEEZE)
+    assert report.ok and "ranges that trtmend chose" in report.notes[-1] and "cannot convert If" in report.notes[-1]
+    assert trtmend.check(GUARDED_SQUEEZE, dims={"N": 1, "T": (8, 9, 12)}).blockers
 
 
 def test_a_stale_declared_shape_proves_nothing():

@@ -148,7 +148,9 @@ def test_one_value_that_sets_two_sizes_counts_once():
 def test_scales_from_a_float_input_need_a_bound_or_a_value():
     model = parse("""(float[1,1,4,6] x, float[1] ratio) => (float[1,1,?,?] y) <float[2] ones = {1, 1}> {
         scales = Concat<axis=0>(ones, ratio, ratio)  y = Resize<mode="linear">(x, , scales) }""")
-    [blocker] = [finding for finding in trtmend.check(model).findings if finding.status == "blocked"]
+    with pytest.raises(trtmend.ConversionError) as refusal:
+        trtmend.rewrite(model)
+    [blocker] = refusal.value.report.blockers
     assert "--set ratio=" in blocker.action and "--max-length" in blocker.action
     rewritten = mended(model, max_length=32, value_ranges={"ratio": (0.5, 3)}).model
     assert_equal_on(model, rewritten, {"x": floats(1, 1, 4, 6), "ratio": [1.7]}, atol=1e-5)

@@ -163,7 +163,7 @@ def test_standard_tensorrt_keeps_the_reductions_that_it_has():
 def test_following_the_advice_converts_the_model(inputs, node, words, cli):
     constants = "<int64[1] zero = {0}, int64[1] one = {1}, int64[2] pads = {1, 2}, int64 axis = {1}>"
     model = onnx.shape_inference.infer_shapes(parse(f"({inputs}) => (y) {constants} {{ y = {node} }}", 26))
-    refusal = cli("check", model)
+    refusal = cli("convert", model, "-o", "out.engine")
     printed = " ".join((refusal.out + refusal.err).split())
     assert refusal.code == 3 and words in printed
     flag = re.search(r"--set axes=VALUE|--dim L=MIN:OPT:MAX", printed)[0]
