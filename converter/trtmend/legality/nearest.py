@@ -10,16 +10,20 @@ import numpy as np
 from trtmend.analysis.coordinates import NumpyArithmetic, nearest_index, source_coordinates
 from trtmend.analysis.ranges import Ranges
 from trtmend.analysis.resize import Axis, Form
+from trtmend.analysis.uniform import is_uniform
 from trtmend.model import dims
+from trtmend.model.graph import Tensor
 
 MAX_CHECKED_PIXELS = 1 << 24
 MAX_CHECKED_SHAPES = 1 << 16
 _LONG = 1 << 14  # stands for every length where the factor is fixed, since the picks then repeat
 
 
-def picks_same_pixels(form: Form, rounding: str, ranges: Ranges) -> bool:
-    """True only if that is shown for every length that each axis can have."""
+def picks_same_pixels(data: Tensor, form: Form, rounding: str, ranges: Ranges) -> bool:
+    """True only if that is shown for every length that each axis can have, or the pixels along it are all alike."""
     for axis in form.changed:
+        if is_uniform(data, axis.index - len(form.axes)):
+            continue
         pairs = _pairs_of_lengths(form, axis, ranges)
         if pairs is None or sum(resized for _, resized in pairs) > MAX_CHECKED_PIXELS:
             return False

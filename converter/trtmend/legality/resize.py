@@ -61,7 +61,7 @@ def problems(node: Node, context: Context) -> Iterator[Problem]:
     elif (
         form.mode == "nearest"
         and form.mapping in NATIVE_MAPPINGS
-        and not picks_same_pixels(form, form.rounding, context.ranges)
+        and not picks_same_pixels(node.inputs[0], form, form.rounding, context.ranges)
     ):
         yield Problem(
             RESIZE_TIES, "TensorRT's formula may pick another nearest pixel than ONNX Runtime", miscomputes=True

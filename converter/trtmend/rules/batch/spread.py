@@ -9,9 +9,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-import numpy as np
-
-from trtmend.analysis.traits import ELEMENTWISE
+from trtmend.analysis.uniform import is_uniform
 from trtmend.model.graph import Tensor
 from trtmend.rewriting.builder import Builder, Value
 from trtmend.rewriting.exits import Declined
@@ -94,19 +92,6 @@ class View:
         """Of a shared tensor that has a row for each traced sample."""
         if self.batch.traced == 1:
             return self.value(old)
-        if not _is_uniform(old, axis - self.value(old).rank):
+        if not is_uniform(old, axis - self.value(old).rank):
             raise Declined(f"'{old.name}' may differ among the samples of the traced batch")
         return self.b.slice(self.value(old), 0, 1, axis)
-
-
-def _is_uniform(tensor: Tensor, axis: int) -> bool:
-    """Along an axis that is counted from the end."""
-    shape, node = tensor.shape or (), tensor.producer
-    if tensor.shape is not None and (len(shape) < -axis or shape[axis] == 1):
-        return True
-    if (array := tensor.constant) is not None:
-        return bool(np.all(array == array.take([0], axis)))
-    if node is None or node.kind == "ConstantOfShape":
-        return node is not None
-    operands = node.inputs if node.kind in ELEMENTWISE else node.inputs[:1] if node.kind in ("Expand", "Tile") else []
-    return bool(operands) and all(_is_uniform(operand, axis) for operand in operands)

@@ -4,12 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-import numpy as np
-
-from trtmend.analysis.traits import ELEMENTWISE
+from trtmend.analysis.uniform import is_uniform
 from trtmend.legality.operators import UNSUPPORTED_FORM
 from trtmend.model import types
-from trtmend.model.graph import Tensor
 from trtmend.rewriting.builder import Builder, Value
 from trtmend.rewriting.exits import Declined
 from trtmend.rewriting.lowering import lowering
@@ -22,7 +19,6 @@ from trtmend.rules.operators.common import (
 )
 from trtmend.rules.operators.runs import REDUCTIONS, reduced_into
 
-MAX_TRACED_NODES = 8  # between an index and the Expand that repeats it
 _ON_BOOL = {"add": "max", "mul": "min"}
 _ACTION = "reduced in runs after a sort of the indices, or by comparison if the places are few"
 
@@ -53,7 +49,7 @@ def scatter_elements_by_sorting(
         other
         for other in range(data.rank)
         if other != axis
-        and _is_uniform(indices.tensor, other)
+        and is_uniform(indices.tensor, other - data.rank)
         and site.ranges.equal(indices.shape[other], data.shape[other])
     ]
     indexed = [other for other in range(data.rank) if other not in carried]
@@ -70,22 +66,6 @@ def scatter_elements_by_sorting(
     table = b.reshape(data, [b.product(sizes[:split]), width])
     result = b.reshape(scattered_rows(site, table, targets, b.reshape(updates, [count, width]), reduction), sizes)
     return b.transpose(result, [order.index(other) for other in range(data.rank)])
-
-
-def _is_uniform(tensor: Tensor, axis: int, depth: int = MAX_TRACED_NODES) -> bool:
-    """Whether the elements are provably equal along this axis."""
-    if tensor.shape is None:
-        return False
-    if axis < 0 or tensor.shape[axis] == 1:
-        return True
-    if tensor.constant is not None:
-        return not np.diff(tensor.constant, axis=axis).any()
-    producer = tensor.producer
-    if producer is None or depth == 0 or producer.kind not in {"Expand", "Tile", *ELEMENTWISE}:
-        return False
-    operands = producer.inputs[:1] if producer.kind in ("Expand", "Tile") else producer.inputs
-    from_end = axis - len(tensor.shape)
-    return all(x.shape is not None and _is_uniform(x, from_end + len(x.shape), depth - 1) for x in operands)
 
 
 def _first_of_rows(b: Builder, indices: Value, split: int) -> Value:

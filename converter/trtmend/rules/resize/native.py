@@ -34,7 +34,7 @@ def resize_natively(site: Site) -> Outcome:
     if mapping not in limits.NATIVE_MAPPINGS:
         raise Declined("TensorRT's layer lacks its mapping")
     if form.mode == "nearest" and (
-        data.dtype not in types.FLOATS or not picks_same_pixels(form, rounding, site.ranges)
+        data.dtype not in types.FLOATS or not picks_same_pixels(site.node.inputs[0], form, rounding, site.ranges)
     ):
         raise Declined("TensorRT's layer would pick other pixels")
 
