@@ -22,6 +22,7 @@ from trtmend_models.matching import assert_outputs_match, assert_same_outputs, a
 from trtmend_models.running import expected_outputs
 from trtmend_models.stock_build import stock_refusal
 
+RECURRENT_OPS = ("LSTM", "GRU", "RNN")
 MEMORY_LIMIT = 6_000_000 * 1024
 
 
@@ -81,14 +82,15 @@ def assert_converts(case: Case, source: Path, folder: Path) -> None:
 
 
 def assert_keeps_its_budget(case: Case, folder: Path) -> None:
-    """On its first feed."""
+    """On its first feed. A budget counts the trips of Loop nodes, and a recurrent layer once."""
     np.savez(folder / "feed.npz", allow_pickle=False, **case.feeds[0])
     words = ["--inputs", folder / "feed.npz", "--report", folder / "cost.json", "--no-verify"]
     shapes = case.arguments[: len(case.arguments) - len(case.flags)]
     outcome = run_trtmend("explain", folder / "out.onnx", *shapes, *words)
     assert outcome.code == 0, str(outcome)
     cost = json.loads((folder / "cost.json").read_text())["cost"]
-    spent = {"launches": cost["run_launches"], "waits": cost["run_waits"]}
+    has_loop_node = any(not loop["place"] or loop["place"]["op"] not in RECURRENT_OPS for loop in cost["loops"])
+    spent = {what: cost[f"run_{what}" if has_loop_node else what] for what in ("launches", "waits")}
     spent |= {"activation_mb": cost["activation_bytes"] / 2**20, "weights_mb": cost["weight_bytes"] / 2**20}
     assert cost["fused_attention"] >= case.budget.get("fused_attention", 0), cost
     assert all(spent[what] <= most for what, most in case.budget.items() if what in spent), (
