@@ -64,6 +64,7 @@ def test_an_input_with_a_default_is_no_constant():
         ("v = Log(x)", {"x": [-1, 0, 1]}),
         ("v = Mul(x, triple)", {"x": [1, 2]}),
         ("v = Reshape(x, wide)", {"x": [1, 2]}),
+        ("n = Shape(x) row = Concat<axis=0>(one, n) v = Reshape(x, row)", {"x": []}),
         ("v, where = TopK(x, two)", {"x": [1]}),
         ("v = Gather(x, two)", {"x": [1]}),
         ("n = Squeeze(k) " + loop("next = Neg(h)", trips="n", result="v"), {"k": [2**60]}),

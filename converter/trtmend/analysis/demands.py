@@ -173,6 +173,9 @@ def _reshape(node: Node) -> Demands:
     else:
         is_all_empty = dims.equal(count, 0) * node.attrs.get("allowzero", 0)
         yield Requirement(0, None, count, wanted, MULTIPLE, is_all_empty)
+    for size in () if node.attrs.get("allowzero") else target[len(_shape(node)) :]:
+        if not isinstance(size, int):  # a 0 that has no axis to copy is an error
+            yield Requirement(0, None, count, 1, AT_LEAST, 1 - dims.equal(size, 0))
 
 
 def _concat(node: Node) -> Demands:
