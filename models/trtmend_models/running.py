@@ -11,6 +11,7 @@ from onnx import helper
 from onnx.reference import ReferenceEvaluator
 from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as NoKernel
 
+from trtmend.verify.running.reference import Loop
 from trtmend_models.cases import Case, Feed, input_types
 
 
@@ -45,7 +46,7 @@ def outputs_of(case: Case, model: onnx.ModelProto) -> list[list[np.ndarray]]:
         except Exception as error:
             if not isinstance(error, NoKernel) and _runs_on_onnxruntime(case):
                 raise
-    evaluator = ReferenceEvaluator(model)
+    evaluator = ReferenceEvaluator(model, new_ops=[Loop])
     return [[np.asarray(output) for output in evaluator.run(None, _fitted(feed, model))] for feed in case.feeds]
 
 

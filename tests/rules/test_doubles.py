@@ -2,6 +2,7 @@ import math
 
 import numpy as np
 import pytest
+from onnx.reference import ReferenceEvaluator
 
 import trtmend
 from support import assert_equal_on, ops_of, parse
@@ -75,3 +76,25 @@ def test_a_stated_range_decides_whether_float32_is_enough(span, is_enough):
 def test_an_accepted_loss_passes_the_gate(cli):
     outcome = cli("convert", load_case("defaults/int-double-hour").model, "-o", "out.engine", "--narrow-doubles")
     assert outcome.code == 0 and "as --narrow-doubles allows" in outcome.out, outcome
+
+
+@pytest.mark.parametrize(("factor", "is_enough"), [(1.7, True), (0.01, False)], ids=["selu", "overflows first"])
+def test_expm1_of_a_float_times_a_constant(factor, is_enough):
+    model = parse(
+        f"""(float[N] x) => (float[N] y) <float k = {{{factor}}}> {{ like = CastLike(k, x) factor = Cast<to=11>(like)
+        d = Cast<to=11>(x) e = Expm1(d) p = Mul(factor, e) y = Cast<to=1>(p) }}""",
+        29,
+    )
+    report = trtmend.check(model, verify=False)
+    assert report.ok == is_enough
+    if is_enough:
+        x = np.float32([-1e30, -20, -0.5, -1e-20, 0, 1e-7, 0.4999, 0.5, 3, 80])
+        with np.errstate(over="ignore"):  # in the series, where it is not used
+            [y] = ReferenceEvaluator(trtmend.rewrite(model, verify=False).model).run(None, {"x": x})
+        np.testing.assert_allclose(y, np.float32(factor) * np.expm1(x.astype(np.float64)), rtol=1e-6)
+
+
+def test_no_double_at_all_loses_nothing():
+    model = parse("""(float[2,0] x) => (float[2] y) <int64[1] last = {1}> {
+        d = Cast<to=11>(x) e = Exp(d) s = ReduceSum<keepdims=0>(e, last) y = Cast<to=1>(s) }""")
+    assert_equal_on(model, trtmend.rewrite(model, verify=False).model, {"x": np.zeros((2, 0))})

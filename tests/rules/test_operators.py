@@ -8,6 +8,7 @@ import onnx
 import pytest
 from onnx.reference import ReferenceEvaluator
 
+import trtmend
 from support import assert_equal_on, floats, ops_of, parse
 from trtmend.analysis import schemas
 from trtmend.engine.network import reading
@@ -188,3 +189,9 @@ def test_the_parsed_stft_is_exact_at_any_length(length, is_lowered, tmp_path):
     onnx.save(rewritten, tmp_path / "model.onnx")
     y = Program(reading.parse(tmp_path / "model.onnx", "rtx")).run({"x": x})["y"][0, 0]
     np.testing.assert_allclose(y @ [1, 1j], np.fft.rfft(x.ravel().astype(np.float64)), atol=2e-4)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8"])
+def test_an_empty_constant_of_eight_bits_builds(dtype):
+    model = parse(f"(float[2] x) => ({dtype}[0,2] y) <{dtype}[2,0] none = {{}}> {{ y = Transpose(none) }}")
+    assert trtmend.convert(model).engine

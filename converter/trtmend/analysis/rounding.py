@@ -99,6 +99,8 @@ def of_results(node: Node, operands: Sequence[Rounding | None], ranges: Ranges) 
 def _of_results(node: Node, given: list[Rounding], ranges: Ranges) -> Rounding:
     op, x = node.op, given[0] if given else _DECIDED
     are_exact = all(each.is_exact for each in given)
+    if all(0 in (y.shape or ()) for y in node.outputs):
+        return _DECIDED
     if op in ("Shape", "Size", "IsNaN") or (op in ("IsInf", "NonZero") and not x.overflows and not x.absolute):
         return _DECIDED
     if has(node, Trait.JUMPS, Trait.RANKS, Trait.COMPARES) or node.outputs[0].dtype not in types.FLOATS:
@@ -231,6 +233,13 @@ def _exponential(x: Rounding) -> Rounding:
     return Rounding(low, high, relative, (x.relative if x.low < 0 else 0) + TINY)
 
 
+def _expm1(x: Rounding) -> Rounding:
+    """x · exp(x) / expm1(x) is at most 1 below 0, and x + 1 above."""
+    growth = 1 + min(max(x.high, 0), math.log(LARGEST))
+    low, high = (math.expm1(min(end, 700)) for end in (x.low, x.high))
+    return Rounding(low, high, x.absolute + x.relative * growth + 4 * FUNCTION, x.absolute)
+
+
 def _logarithm(x: Rounding) -> Rounding:
     if x.overflows or (x.absolute and x.low <= 2 * x.absolute):
         return LOST
@@ -269,6 +278,7 @@ _OF_ONE: dict[str, Callable[[Rounding], Rounding]] = {
     "Reciprocal": _reciprocal,
     "Sqrt": _root,
     "Exp": _exponential,
+    "Expm1": _expm1,
     "Log": _logarithm,
     "Log1p": _log1p,
     "Sigmoid": functools.partial(_saturating, 0),

@@ -25,11 +25,11 @@ _MAX_DEPTH = 16
 
 def span_of(tensor: Tensor, ranges: Ranges, stated: Stated | None = None) -> Span:
     """Of its finite values."""
-    if tensor.constant is not None:
-        finite = tensor.constant[np.isfinite(tensor.constant)].astype(np.float64)
+    source = tensor if tensor.is_constant else _moved_from(tensor)
+    if source.constant is not None:
+        finite = source.constant[np.isfinite(source.constant)].astype(np.float64)
         return (float(finite.min()), float(finite.max())) if finite.size else (0, 0)
     low, high = _of_type(tensor.dtype)
-    source = _moved_from(tensor)
     if source.is_input and stated and (given := stated.get(source.name, stated.get(EVERY))):
         return max(low, given[0]), min(high, given[1])
     extent = Extents().of(tensor)
@@ -60,6 +60,8 @@ def _of_type(dtype: int) -> Span:
 
 def _only_picks(node: Node) -> bool:
     """From its first operand."""
+    if node.kind == "CastLike":
+        return node.inputs[0].dtype == node.outputs[0].dtype
     return has(node, Trait.MOVES) and has(node, Trait.KEEPS_VALUES) and node.op != "Concat"
 
 

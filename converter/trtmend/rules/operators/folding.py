@@ -55,6 +55,8 @@ def move_stored_weights(site: Site) -> Replacement:
     count = sum(math.prod(tensor.static_shape or ()) for tensor in inputs)
     if any(tensor.static_shape is None or math.prod(tensor.static_shape) > count for tensor in node.outputs):
         raise Declined("its result is larger than the weights")
+    if dtype in types.PLAIN and any(0 in (tensor.static_shape or ()) for tensor in node.outputs):
+        raise Declined("TensorRT fails on an empty constant of 8 bits")
     results = zip(node.outputs, _computed(node, [_on_reference]), strict=True)
     return Replacement({tensor: site.b.constant(result, dtype) for tensor, result in results})
 

@@ -1,8 +1,9 @@
-"""onnx.reference, with Resize kept in step with ONNX Runtime, from which it differs on ties."""
+"""onnx.reference, with Resize and Loop kept in step with ONNX Runtime."""
 
 from __future__ import annotations
 
 import contextlib
+import itertools
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import onnx
 from onnx import helper
 from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
+from onnx.reference.ops import op_loop
 
 from trtmend.model import storage, toolkits, types
 from trtmend.model.importer import opset_of
@@ -41,7 +43,25 @@ def evaluator(model: onnx.ModelProto, trust_onnxruntime: bool = True) -> Referen
 
     plugins = {(n.domain, n.op_type) for n in storage.nodes_in(model) if toolkits.is_known(n.domain, n.op_type)}
     plugin_ops = [type(op, (_Plugin,), {"op_domain": domain}) for domain, op in plugins]
-    return ReferenceEvaluator(model, new_ops=[Resize, RandomUniformLike, *plugin_ops])
+    return ReferenceEvaluator(model, new_ops=[Resize, Loop, RandomUniformLike, *plugin_ops])
+
+
+class Loop(op_loop.Loop):
+    """onnx's own joins the rows that it collects where it should stack them, and makes no trip without a condition."""
+
+    def _run(self, count: Any, goes_on: Any = None, *carried: Any, **scope: Any) -> tuple[Any, ...]:  # type: ignore[override]
+        body, has_condition = self.body, goes_on is not None  # type: ignore[attr-defined]
+        goes_on, rows = goes_on if has_condition else np.array(True), []
+        for trip in itertools.count() if count is None else range(count.item()):
+            if has_condition and not goes_on:
+                break
+            inputs = dict(zip(body.input_names, (np.array(trip), goes_on, *carried), strict=True))
+            goes_on, *results = self._run_body(  # type: ignore[attr-defined]
+                {**(scope.get("context") or {}), **inputs}, attributes=scope.get("attributes")
+            )
+            carried = tuple(results[: self.N])
+            rows.append(results[self.N :])
+        return (*carried, *(np.stack([row[k] for row in rows]) for k in range(self.K)))
 
 
 class _Plugin(OpRun):
