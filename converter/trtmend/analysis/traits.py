@@ -88,7 +88,7 @@ OPERATORS: dict[str, Operator] = {
     **dict.fromkeys(("Scatter", "ScatterElements"), Operator(T.MOVES | T.SAME_WHEN_WIDER, indices=_INDEXED)),
     **_each("GatherND ScatterND Trilu DepthToSpace SpaceToDepth", T.MOVES | T.SAME_WHEN_WIDER),
     "ReverseSequence": Operator(T.MOVES | T.SAME_WHEN_WIDER, lengths=((1, 0),)),
-    "Constant": Operator(T.EXACT),
+    **_each("Constant BitCast", T.EXACT),
     **_each("Shape Size EyeLike", T.SAME_WHEN_WIDER | T.EXACT),
     "ConstantOfShape": Operator(T.SAME_WHEN_WIDER | T.EXACT, sizes=(0,)),
     "Range": Operator(T.SIGNED, sizes=(0, 1, 2), coordinates=(0, 1, 2)),

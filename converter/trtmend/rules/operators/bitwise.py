@@ -12,6 +12,7 @@ from trtmend.rewriting.lowering import lowering
 from trtmend.rewriting.rule import Outcome, Site, rule
 from trtmend.rules.operators.common import column, floor_div, in_computing_type, integer_sum
 from trtmend.rules.operators.float_bits import bits_of, float_from
+from trtmend.rules.operators.nan_bits import require_plain_operand, require_plain_result
 
 _DIGIT_BITS = 4
 _BASE = 1 << _DIGIT_BITS
@@ -83,8 +84,8 @@ def _wrapped(x: Value, dtype: int) -> Value:
     return x.cast(dtype)
 
 
-@lowering("BitCast", action="computed by arithmetic on the bits; a NaN loses its sign and payload")
-def bit_cast_by_arithmetic(b: Builder, x: Value, *, to: int) -> Value:
+@lowering("BitCast", action="computed by arithmetic on the bits")
+def bit_cast_by_arithmetic(b: Builder, x: Value, *, to: int, site: Site) -> Value:
     """BitCast(x) = x, wrapped, between integers; a float32 is split into, or joined from, sign, exponent and digits"""
     if x.dtype == to:
         return x
@@ -93,7 +94,10 @@ def bit_cast_by_arithmetic(b: Builder, x: Value, *, to: int) -> Value:
         others.add(types.DOUBLE)
     if others:
         raise Declined(f"no form is known for the bits of {types.name(min(others))}")
-    bits = bits_of(b, x) if x.dtype == types.FLOAT else x
     if to == types.FLOAT:
-        return float_from(b, _wrapped(bits.cast(types.INT64), types.INT32))
-    return bits.cast(to) if to == types.BOOL else _wrapped(bits.cast(types.INT64), to)
+        require_plain_result(site)
+        return float_from(b, _wrapped(x.cast(types.INT64), types.INT32))
+    if x.dtype == types.FLOAT:
+        require_plain_operand(site)
+        x = bits_of(b, x)
+    return x.cast(to) if to == types.BOOL else _wrapped(x.cast(types.INT64), to)

@@ -11,7 +11,7 @@ from trtmend.rewriting.builder import Builder, Value
 
 _UNIT = 1 << 23  # of the exponent field
 _LARGEST = float(np.finfo(np.float32).max)
-_QUIET_NAN = 0x7FC00000
+QUIET_NAN = 0x7FC00000
 _BIAS = 150  # of the exponent field, where the digits are a whole number
 SIGN_BIT = -(1 << 31)
 
@@ -28,7 +28,7 @@ def magnitude_bits(b: Builder, x: Value) -> Value:
     digits = (finite * factor * factor * 0.5).cast(types.INT32)
     carried = b.minimum(digits, b.minimum(digits / 2 + _UNIT, digits / 4 + 2 * _UNIT))
     bits = half_exponent * (2 * _UNIT) + carried + (size > _LARGEST).cast(types.INT32)
-    return b.where(is_nan, _QUIET_NAN, bits)
+    return b.where(is_nan, QUIET_NAN, bits)
 
 
 def bits_of(b: Builder, x: Value) -> Value:

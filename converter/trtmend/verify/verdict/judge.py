@@ -159,6 +159,9 @@ class Judge:
         try:
             traced = contender.trace(feed, set(names.values())) if names else {}
             given = {anchor.tensor.name: traced[name] for anchor, name in names.items() if name in traced}
+            if any(node.kind == "BitCast" for node in self._original.steady.graph.walk()):
+                # Any NaN equals any other, so the original would take over bits that were never compared.
+                given = {name: values for name, values in given.items() if not np.isnan(values).any()}
             expected = self._shaker.run(feed, epsilon, 0, given) if given else {}
         except RunFailed:
             return None

@@ -144,13 +144,25 @@ def bit_cast(g: Writer) -> None:
         (np.float32, np.int32), (np.int32, np.float32), (np.uint32, np.float32), (np.int8, np.uint8)
     )
 
-    def any_float(rng: np.random.Generator, shape: list[int]) -> np.ndarray:
+    def any_bits(rng: np.random.Generator, shape: list[int]) -> np.ndarray:
+        return rng.integers(0, 1 << 32, shape, np.uint32).view(np.float32)
+
+    def any_number(rng: np.random.Generator, shape: list[int]) -> np.ndarray:
         return rng.integers(0, 0x7F800001, shape, np.int32).view(np.float32) * rng.choice(
             np.array([1, -1], np.float32), shape
         )
 
-    x = g.input(source, [500], any_float if source == np.float32 else _whole_range(source))
-    g.output(g.op("BitCast", x, to=helper.np_dtype_to_tensor_dtype(np.dtype(target))))
+    def as_type(x: str, dtype: Any) -> str:
+        return g.op("BitCast", x, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+
+    values = g.pick(any_number, any_number, any_bits) if source == np.float32 else _whole_range(source)
+    x = g.input(source, [500], values)
+    if values is any_number:
+        g.options["value_ranges"] = {x: (np.finfo(np.float32).min, np.finfo(np.float32).max)}
+    y = as_type(x, target)
+    if target == np.float32:
+        y = g.pick(lambda: y, lambda: g.op("Mul", y, -1.0), lambda: as_type(g.op("Concat", y, y, axis=0), source))()
+    g.output(y)
 
 
 def integer_product(g: Writer) -> None:
