@@ -26,7 +26,7 @@ def lowered(model, backend="rtx", **options):
 @pytest.mark.parametrize("name", case_names("cost"))
 def test_case_keeps_its_budget(name, cli, tmp_path):
     case = load_case(name)
-    assert cli("rewrite", case.model, "-o", "out.onnx", "--no-verify", *case.arguments).code == 0
+    assert cli("rewrite", case.model, "-o", "out.onnx", *case.arguments).code == 0
     assert_same_outputs(case, onnx.load("out.onnx"))
     assert_keeps_its_budget(case, tmp_path)
 

@@ -360,3 +360,14 @@ def test_the_interpolation_is_the_standards(mapping, mode, antialias):
     [expected] = ReferenceEvaluator(node).run(None, {"x": x, "box": box, "scales": scales})
     attributes = {entry.name: helper.get_attribute_value(entry) for entry in node.attribute}
     np.testing.assert_allclose(interpolated(attributes, x, box, scales), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(("added", "status"), [(0.0, "passed"), (0.02, "failed")])
+def test_a_spectrum_may_lose_the_last_place_of_its_loudest_bin_and_no_more(added, status):
+    original = parse("(float[16,16384,1] x) => (float[16,8193,2] y) { y = DFT<axis=1, onesided=1>(x) }", 18)
+    candidate = trtmend.rewrite(original, verify=False).model
+    next(node for node in candidate.graph.node if "y" in node.output).output[0] = "bins"
+    candidate.graph.node.append(helper.make_node("Constant", [], ["added"], value_float=added))
+    candidate.graph.node.append(helper.make_node("Add", ["bins", "added"], ["y"]))
+    pixels = np.random.default_rng(0).uniform(0, 1, (16, 16384, 1)).astype(np.float32)
+    assert comparison(original, candidate, inputs={"x": pixels}).status == status

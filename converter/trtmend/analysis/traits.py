@@ -21,6 +21,7 @@ class Trait(enum.IntFlag):
     REDUCES = enum.auto()
     POOLS = enum.auto()
     RECURRENT = enum.auto()
+    FOURIER = enum.auto()
     SEQUENCE = enum.auto()
     RANDOM = enum.auto()
     QUANTISES = enum.auto()  # makes or reads integers that stand for scaled floats
@@ -110,6 +111,7 @@ OPERATORS: dict[str, Operator] = {
     "Upsample": Operator(sizes=(1,), coordinates=(1,)),
     "GridSample": Operator(T.SENSITIVE, coordinates=(1,)),
     "RoiAlign": Operator(coordinates=(1,), indices=((2, 0),)),
+    **_each("DFT STFT", T.FOURIER),
     "NonZero": Operator(T.DATA_SIZED | T.SAME_WHEN_WIDER | T.JUMPS),
     "NonMaxSuppression": Operator(T.DATA_SIZED | T.RANKS | T.SUPPRESSES),
     "Unique": Operator(T.DATA_SIZED | T.EXACT | T.JUMPS),

@@ -21,7 +21,7 @@ from trtmend.verify.verdict.lineage import is_random
 _PERIOD = 65_521  # a prime, so that rows do not repeat
 _MAY_BE_RANDOM = kinds_with(Trait.RANDOM) | {"Dropout"}
 _QUANTISED = frozenset(kind.rpartition("::")[2] for kind in kinds_with(Trait.QUANTISES))
-_FOURIER = ("DFT", "STFT")
+_FOURIER = kinds_with(Trait.FOURIER)
 
 
 class Noise:

@@ -40,6 +40,7 @@ from trtmend.verify.verdict.lineage import (
 # In float32 epsilons: several times what is lost, so that a few runs cross each tie that another implementation may.
 ONE_STEP, SUM_STEPS = 8, 32
 PIXEL_STEPS, TERM_STEPS = 4, 0.125  # more, for each pixel of an image's side and each term of a running sum
+PEAK_STEPS = 2  # of the loudest bin: the fewest that move it, and a float32 FFT loses about one in the other bins
 _LARGEST = 1e30  # leaves room for splitting
 _KNOBS = 7  # a prime, so that repeated blocks do not move alike
 _ORIGIN = Origin("trtmend/shake", "", "")
@@ -170,6 +171,8 @@ class _Shaking:
             return self._moved(y, self._exact_split(), self._constant(1)) if is_curve else y
         # A sum loses a share of its terms, for which the typical result stands.
         y = self._moved(y, self._split(epsilon, SUM_STEPS), self._typical(y))
+        if has(node, Trait.FOURIER):  # an offset or a tone cancels in a quiet bin only after it has been rounded
+            return self._moved(y, self._exact_split(PEAK_STEPS), self._op("ReduceMax", self._size(y), keepdims=0))
         adds_in_turn = node.kind == "CumSum" or has(node, Trait.REDUCES, Trait.POOLS)
         if not (operator_of(node).coordinates or adds_in_turn) or not node.inputs[0].rank:
             return y
