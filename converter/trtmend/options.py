@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import re
+import shlex
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from os import PathLike
@@ -122,6 +123,11 @@ def by_name(option: Any) -> Mapping[str, Any]:
     if option is None:
         return {}
     return option if isinstance(option, Mapping) else {EVERY: option}
+
+
+def value_range_flag(name: str) -> str:
+    """For advice: the user fills in the range of this input."""
+    return f"--val-range {shlex.quote(f'{name}:[LOW,HIGH]')}"
 
 
 def byte_size(text: str, flag: str) -> int:

@@ -8,7 +8,7 @@ from trtmend.analysis import resize
 from trtmend.analysis.data_sizes import has_size_from_data
 from trtmend.analysis.traits import Trait, has
 from trtmend.legality.problem import Code, Context, Problem
-from trtmend.model.graph import Node, Tensor
+from trtmend.model.graph import Node, Tensor, reached
 from trtmend.targets import control, forms
 
 SCALAR_BIAS = Code("scalar-bias")
@@ -37,14 +37,8 @@ def problems(node: Node, context: Context) -> Iterator[Problem]:
 
 def _lies_between_loops(node: Node) -> bool:
     def reaches_one(neighbours: Callable[[Node], list[Node]]) -> bool:
-        seen, waiting = {node}, [node]
-        while waiting:
-            found = set(neighbours(waiting.pop())) - seen
-            if any(has(other, Trait.RECURRENT) or other.kind in ("Loop", "Scan") for other in found):
-                return True
-            seen |= found
-            waiting += found
-        return False
+        others = (other for other in reached(node, neighbours) if other is not node)
+        return any(has(other, Trait.RECURRENT) or other.kind in ("Loop", "Scan") for other in others)
 
     return reaches_one(lambda n: [x.producer for x in n.inputs if x.producer]) and reaches_one(
         lambda n: [reader for y in n.outputs for reader in y.consumers]

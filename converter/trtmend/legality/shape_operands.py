@@ -8,7 +8,7 @@ from trtmend.analysis.traits import ELEMENTWISE, Trait, kinds_with, shape_operan
 from trtmend.analysis.values import elements_of, is_given
 from trtmend.legality.problem import Code, Context, Problem
 from trtmend.model import dims
-from trtmend.model.graph import Node, Tensor
+from trtmend.model.graph import Node, Tensor, reached
 from trtmend.targets.forms import TARGETS_OF_ANY_LENGTH
 
 EXPAND_MINUS_ONE = Code("expand-minus-one")
@@ -40,16 +40,10 @@ def _lacks_needed_axes(node: Node) -> bool:
 
 
 def decides_a_shape(tensor: Tensor) -> bool:
-    seen, waiting = {tensor}, [tensor]
-    while waiting:
-        current = waiting.pop()
-        for node in current.consumers:
-            if current in shape_operands(node):
-                return True
-            if node.kind in _SHAPE_ARITHMETIC:
-                waiting += set(node.outputs) - seen
-                seen.update(node.outputs)
-    return False
+    def results(x: Tensor) -> list[Tensor]:
+        return [y for node in x.consumers if node.kind in _SHAPE_ARITHMETIC for y in node.outputs]
+
+    return any(x in shape_operands(node) for x in reached(tensor, results) for node in x.consumers)
 
 
 def _target_problems(node: Node, context: Context) -> Iterator[Problem]:

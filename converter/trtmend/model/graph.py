@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import onnx
@@ -16,6 +16,7 @@ from trtmend.model.marks import Mark
 from trtmend.model.storage import Stored
 
 PLUGIN_DOMAIN = "trtmend"
+Place = TypeVar("Place", "Tensor", "Node")
 
 
 class Tensor(gs.Variable):
@@ -225,6 +226,16 @@ def walk(nodes: Iterable[Node]) -> Iterator[Node]:
         yield node
         for body in node.bodies.values():
             yield from walk(body.nodes)
+
+
+def reached(start: Place, step: Callable[[Place], Iterable[Place]]) -> Iterator[Place]:
+    """`start`, and all that repeated steps lead to from it."""
+    seen, waiting = {start}, [start]
+    while waiting:
+        yield (place := waiting.pop())
+        fresh = [other for other in dict.fromkeys(step(place)) if other not in seen]
+        seen.update(fresh)
+        waiting += fresh
 
 
 def needed_for(nodes: Sequence[Node], tensors: Iterable[Tensor]) -> list[Node]:

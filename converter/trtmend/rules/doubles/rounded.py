@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
-
 import numpy as np
 
 from trtmend.analysis import rounding
@@ -12,6 +10,7 @@ from trtmend.analysis.traits import Trait, has
 from trtmend.legality.tensors import DOUBLE, Inexact
 from trtmend.model import dims, types
 from trtmend.model.graph import Graph, Node, Tensor
+from trtmend.options import value_range_flag
 from trtmend.rewriting.builder import Value
 from trtmend.rewriting.carriers import widened
 from trtmend.rewriting.exits import Declined
@@ -97,6 +96,6 @@ def _what_would_show(site: Site, node: Node) -> str:
     """The flag that is missing, if one is."""
     inputs = sorted(source.name for x in node.inputs for source in x.sources if source.is_input)
     if inputs:
-        return "" if site.context.options.value_ranges else f"--val-range {shlex.quote(f'{inputs[0]}:[LOW,HIGH]')}"
+        return "" if site.context.options.value_ranges else value_range_flag(inputs[0])
     symbols = {symbol for x in site.b.model_inputs for size in x.shape or () for symbol in dims.symbols(size)}
     return "" if symbols <= site.ranges.sizes.keys() else "the shape ranges"

@@ -5,16 +5,13 @@ Arithmetic gives whichever NaN the processor likes, so only a value that is copi
 
 from __future__ import annotations
 
-import shlex
-from collections.abc import Callable, Iterable, Iterator
-
 import numpy as np
 
 from trtmend.analysis.spans import span_of
 from trtmend.analysis.traits import Trait, kinds_with
 from trtmend.model import types
-from trtmend.model.graph import Node, Tensor
-from trtmend.options import EVERY
+from trtmend.model.graph import Node, Tensor, reached
+from trtmend.options import EVERY, value_range_flag
 from trtmend.rewriting.exits import Declined
 from trtmend.rewriting.rule import Site
 from trtmend.rules.operators.float_bits import QUIET_NAN
@@ -26,7 +23,7 @@ _COPIES = kinds_with(Trait.MOVES, Trait.EXACT, Trait.SEQUENCE) | {"If", "Loop", 
 def require_plain_operand(site: Site) -> None:
     """Of a BitCast from float."""
     stated = site.context.options.value_ranges
-    for tensor in _reached(site.node.inputs[0], _copied_from):
+    for tensor in reached(site.node.inputs[0], _copied_from):
         if tensor.dtype == types.FLOAT and tensor.constant is not None:
             if np.any(np.isnan(tensor.constant) & (tensor.constant.view(np.int32) != QUIET_NAN)):
                 raise Declined(f"no layer can read the bits of the NaN in '{tensor.name}'")
@@ -43,7 +40,7 @@ def require_plain_result(site: Site) -> None:
     low, high = span_of(bits, site.ranges, site.context.options.value_ranges)
     if low >= 0 and high <= _INFINITY:
         return
-    for tensor in _reached(site.node.outputs[0], _copied_to):
+    for tensor in reached(site.node.outputs[0], _copied_to):
         if tensor.exits or any(node.kind == "BitCast" or node.bodies for node in tensor.consumers):
             raise Declined(
                 f"an integer below 0 or above {_INFINITY} may be the bits of a NaN, which no layer can write to"
@@ -52,8 +49,7 @@ def require_plain_result(site: Site) -> None:
 
 
 def _hint(tensor: Tensor) -> str:
-    flag = f"--val-range {shlex.quote(f'{tensor.name}:[LOW,HIGH]')}"
-    return f" (if none is fed, say so with {flag})" if tensor.is_input else ""
+    return f" (if none is fed, say so with {value_range_flag(tensor.name)})" if tensor.is_input else ""
 
 
 def _copies(node: Node) -> bool:
@@ -71,12 +67,3 @@ def _copied_from(tensor: Tensor) -> list[Tensor]:
 
 def _copied_to(tensor: Tensor) -> list[Tensor]:
     return [y for node in tensor.consumers if _copies(node) for y in node.outputs if y.name]
-
-
-def _reached(start: Tensor, step: Callable[[Tensor], Iterable[Tensor]]) -> Iterator[Tensor]:
-    seen, waiting = {start}, [start]
-    while waiting:
-        yield (tensor := waiting.pop())
-        fresh = [other for other in step(tensor) if other not in seen]
-        seen.update(fresh)
-        waiting += fresh
